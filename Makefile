@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+UV_INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraints constraints.txt
+
+.PHONY: setup demo test lint lock clean
+
+setup: .tools/.installed
+
+demo: setup
+	@$(BIN)/python -m tools.demo
+
+test: lint
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+
+lint: setup
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+lock: .venv/.installed
+	$(BIN)/uv pip compile pyproject.toml --quiet --all-extras --group dev --universal \
+		--python-version 3.11 --no-header --no-annotate --output-file constraints.txt
+
+clean:
+	rm -rf .venv .tools dist
+
+.venv/.installed: pyproject.toml constraints.txt
+	@echo "Installing Python packages into .venv"
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "site-sync needs Python 3.11+; try make PYTHON=python3.11")'
+	@test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/pip install --quiet uv==0.14.0; }
+	@$(UV_INSTALL) --editable ".[cli,policy]" --group dev
+	@touch $@
+
+.tools/.installed: .venv/.installed tools/toolchain.py
+	@echo "Installing Terraform, OpenTofu, the Google provider, linters and PostgreSQL into .tools"
+	@$(BIN)/python -m tools.toolchain
+	@touch $@

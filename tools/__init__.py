@@ -1,0 +1,1 @@
+"""What building this repository needs. None of it ships in the wheel."""

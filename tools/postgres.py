@@ -1,0 +1,59 @@
+"""A throwaway PostgreSQL server on loopback."""
+
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from tools.toolchain import POSTGRES
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+class Postgres:
+    def __init__(self, home: Path) -> None:
+        self.home = home
+        self.port = free_port()
+        self.prefix = POSTGRES
+        self.user = None
+        if os.geteuid() == 0:
+            # PostgreSQL refuses root, and another user may be unable to read the checkout.
+            self.user = "nobody"
+            headers = shutil.ignore_patterns("include", "*.a", "terminfo", "man", "doc")
+            self.prefix = shutil.copytree(POSTGRES, home / "prefix", symlinks=True, ignore=headers)
+            shutil.chown(home, self.user)
+        self._run("initdb", "-Upostgres", "-Atrust", "-EUTF8", "--no-locale", "--no-sync")
+
+    def url(self, database: str = "postgres") -> str:
+        return f"postgresql+asyncpg://postgres@127.0.0.1:{self.port}/{database}"
+
+    def start(self) -> None:
+        options = f"-h 127.0.0.1 -p {self.port} -c unix_socket_directories= -c fsync=off"
+        self._run("pg_ctl", "start", "--log=server.log", f"--options={options}")
+
+    def stop(self) -> None:
+        self._run("pg_ctl", "stop", "--mode=fast")
+
+    def _run(self, program: str, *args: str) -> None:
+        command = [str(self.prefix / "bin" / program), "--pgdata=data", *args]
+        subprocess.run(
+            command, cwd=self.home, user=self.user, env={}, stdout=subprocess.DEVNULL, check=True
+        )
+
+
+@contextmanager
+def running_postgres() -> Iterator[Postgres]:
+    with tempfile.TemporaryDirectory(prefix="site-sync-postgres-") as home:
+        server = Postgres(Path(home))
+        server.start()
+        try:
+            yield server
+        finally:
+            server.stop()
