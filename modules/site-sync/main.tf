@@ -1,0 +1,77 @@
+# Everything here is composed from inputs, so it is known in the first plan.
+locals {
+  name       = lower(trimspace(var.name))
+  project_id = lower(trimspace(var.project_id))
+  region     = lower(trimspace(var.region))
+
+  services = {
+    for role, s in { service = var.service, worker = var.worker } : role => {
+      name                   = lower(trimspace(s.name))
+      service_account        = lower(trimspace(s.service_account))
+      timeout_seconds        = s.timeout_seconds
+      max_instances          = s.max_instances
+
+      url = lower(
+        s.url == null
+        ? "https://${trimspace(s.name)}-${try(trimspace(var.project_number), "")}.${local.region}.run.app"
+        : trimsuffix(trimspace(s.url), "/")
+      )
+    } if s != null
+  }
+
+  sync_role    = var.worker == null ? "service" : "worker"
+  sync_service = coalesce(var.worker, var.service)
+
+  # One request per slot makes Cloud Run add an instance instead of crowding a full one.
+  service = merge(local.services.service, { concurrency = null })
+  worker  = var.worker == null ? null : merge(local.services.worker, { concurrency = var.slots_per_instance })
+
+  cleanup_seconds = 10
+  queue_id        = "projects/${local.project_id}/locations/${local.region}/queues/${local.name}"
+  deletion_policy = var.deletion_protection ? "PREVENT" : "DELETE"
+
+  env = tomap({
+    SITE_SYNC_QUEUE                   = local.queue_id
+    SITE_SYNC_TASK_URL                = local.services[local.sync_role].url
+    SITE_SYNC_SWEEP_URL               = local.service.url
+    SITE_SYNC_TASK_SERVICE_ACCOUNT    = google_service_account.task.email
+    SITE_SYNC_TASK_ALLOWED_SAS        = google_service_account.task.email
+    SITE_SYNC_SWEEP_ALLOWED_SAS       = google_service_account.scheduler.email
+    SITE_SYNC_BUDGET_SECONDS          = var.sync_budget_seconds
+    SITE_SYNC_CLEANUP_SECONDS         = local.cleanup_seconds
+    SITE_SYNC_REQUEST_TIMEOUT_SECONDS = local.sync_service.timeout_seconds
+    SITE_SYNC_SLOTS                   = var.slots_per_instance
+    SITE_SYNC_SWEEP_INTERVAL_SECONDS  = var.sweep.interval_minutes * 60
+    SITE_SYNC_STUCK_AFTER_SECONDS     = var.sweep.stuck_after_seconds
+    SITE_SYNC_MAX_OUTSTANDING         = var.sweep.max_outstanding
+
+    # The queue outwaits Cloud Run, so that a cold start does not eat into the budget.
+    SITE_SYNC_DISPATCH_DEADLINE_SECONDS = min(local.sync_service.timeout_seconds + 30, 1800)
+  })
+}
+
+# Plan JSON leaves out a child module's outputs. This puts them in, for `site-sync check` to hold
+# the host's services to.
+resource "terraform_data" "contract" {
+  input = {
+    site_sync_contract = 1
+    env                = local.env
+    service            = local.service
+    worker             = local.worker
+  }
+
+  lifecycle {
+    precondition {
+      condition     = try(local.worker.name != local.service.name && local.worker.url != local.service.url, true)
+      error_message = "worker has the name or URL of service (${local.service.name}, ${local.service.url}), but must be another service. Give it its own, or leave worker null to share."
+    }
+  }
+}
+
+resource "google_project_service" "api" {
+  for_each = toset(var.enable_apis ? ["cloudscheduler", "cloudtasks", "iam", "logging", "monitoring", "pubsub"] : [])
+
+  project            = local.project_id
+  service            = "${each.key}.googleapis.com"
+  disable_on_destroy = false
+}

@@ -1,0 +1,203 @@
+mock_provider "google" {
+  mock_resource "google_logging_project_sink" {
+    defaults = { writer_identity = "serviceAccount:logs@acme-prod.iam.gserviceaccount.com" }
+  }
+}
+
+override_resource {
+  target = google_service_account.task
+  values = {
+    email  = "site-sync-task@acme-prod.iam.gserviceaccount.com"
+    member = "serviceAccount:site-sync-task@acme-prod.iam.gserviceaccount.com"
+  }
+}
+
+override_resource {
+  target = google_service_account.scheduler
+  values = {
+    email  = "site-sync-scheduler@acme-prod.iam.gserviceaccount.com"
+    member = "serviceAccount:site-sync-scheduler@acme-prod.iam.gserviceaccount.com"
+  }
+}
+
+variables {
+  project_id     = "acme-prod"
+  project_number = "123456789012"
+  region         = "us-central1"
+  service        = { name = "api", service_account = "api@acme-prod.iam.gserviceaccount.com", timeout_seconds = 540, max_instances = 3 }
+  service_uids   = ["api-uid"]
+}
+
+run "the_defaults_give_each_site_500_seconds_on_nine_slots" {
+  assert {
+    condition = output.env == tomap({
+      SITE_SYNC_QUEUE                     = "projects/acme-prod/locations/us-central1/queues/site-sync"
+      SITE_SYNC_TASK_URL                  = "https://api-123456789012.us-central1.run.app"
+      SITE_SYNC_SWEEP_URL                 = "https://api-123456789012.us-central1.run.app"
+      SITE_SYNC_TASK_SERVICE_ACCOUNT      = "site-sync-task@acme-prod.iam.gserviceaccount.com"
+      SITE_SYNC_TASK_ALLOWED_SAS          = "site-sync-task@acme-prod.iam.gserviceaccount.com"
+      SITE_SYNC_SWEEP_ALLOWED_SAS         = "site-sync-scheduler@acme-prod.iam.gserviceaccount.com"
+      SITE_SYNC_BUDGET_SECONDS            = "500"
+      SITE_SYNC_CLEANUP_SECONDS           = "10"
+      SITE_SYNC_REQUEST_TIMEOUT_SECONDS   = "540"
+      SITE_SYNC_SLOTS                     = "3"
+      SITE_SYNC_DISPATCH_DEADLINE_SECONDS = "570"
+      SITE_SYNC_SWEEP_INTERVAL_SECONDS    = "3600"
+      SITE_SYNC_STUCK_AFTER_SECONDS       = "7200"
+      SITE_SYNC_MAX_OUTSTANDING           = "1000"
+    })
+    error_message = "env is ${jsonencode(output.env)}."
+  }
+
+  assert {
+    condition     = google_cloud_tasks_queue.sites.rate_limits[0].max_concurrent_dispatches == 9
+    error_message = "The queue must dispatch slots x instances."
+  }
+
+  assert {
+    condition     = local.backoff_seconds == [30, 60, 120, 240, 480, 600]
+    error_message = "The waits are ${jsonencode(local.backoff_seconds)}."
+  }
+
+  assert {
+    condition     = google_cloud_scheduler_job.sweep.schedule == "0 * * * *" && !google_cloud_scheduler_job.sweep.paused
+    error_message = "The job must run hourly."
+  }
+
+  assert {
+    condition     = google_cloud_scheduler_job.sweep.retry_config[0].retry_count == 1 && google_cloud_scheduler_job.sweep.retry_config[0].min_backoff_duration == "30s"
+    error_message = "The job must retry once, after 30 s."
+  }
+
+  assert {
+    condition     = length(google_monitoring_alert_policy.log) == 7 && google_monitoring_alert_policy.no_sweep.enabled
+    error_message = "The alerts must exist without a channel."
+  }
+
+  assert {
+    condition     = length(google_project_service.api) == 0 && output.worker == null
+    error_message = "APIs and the worker must be off."
+  }
+}
+
+run "the_backoff_doubles_then_grows_linearly" {
+  variables {
+    retry = { max_attempts = 9, min_backoff_seconds = 10, max_backoff_seconds = 300, max_doublings = 3 }
+  }
+
+  assert {
+    condition     = local.backoff_seconds == [10, 20, 40, 80, 160, 240, 300, 300]
+    error_message = "The waits are ${jsonencode(local.backoff_seconds)}."
+  }
+}
+
+run "a_worker_takes_the_syncs_and_leaves_the_sweeps" {
+  variables {
+    service      = { name = "api", service_account = "api@acme-prod.iam.gserviceaccount.com", timeout_seconds = 60, max_instances = 20 }
+    worker       = { name = "worker", service_account = "worker@acme-prod.iam.gserviceaccount.com", timeout_seconds = 1800, max_instances = 4 }
+    retry        = { max_attempts = 8 }
+    service_uids = ["api-uid", "worker-uid"]
+  }
+
+  assert {
+    condition     = startswith(output.env.SITE_SYNC_TASK_URL, "https://worker-") && startswith(output.env.SITE_SYNC_SWEEP_URL, "https://api-")
+    error_message = "Each route must have its own URL."
+  }
+
+  assert {
+    condition     = output.env.SITE_SYNC_REQUEST_TIMEOUT_SECONDS == "1800" && output.env.SITE_SYNC_DISPATCH_DEADLINE_SECONDS == "1800"
+    error_message = "The times must be the worker's, with the deadline capped."
+  }
+
+  assert {
+    condition     = output.worker.concurrency == 3 && google_cloud_tasks_queue.sites.rate_limits[0].max_concurrent_dispatches == 12
+    error_message = "Concurrency must follow the worker."
+  }
+
+  assert {
+    condition     = google_cloud_run_v2_service_iam_member.task_account_invokes_syncs.name == "worker" && google_cloud_run_v2_service_iam_member.scheduler_account_invokes_sweeps.name == "api"
+    error_message = "Each caller may invoke only the service that it calls."
+  }
+
+  assert {
+    condition     = length(google_cloud_tasks_queue_iam_member.runtime_enqueues) == 2 && length(google_service_account_iam_member.runtime_acts_as_task_account) == 2
+    error_message = "Both accounts must be able to enqueue."
+  }
+}
+
+run "an_account_shared_with_the_worker_is_granted_once" {
+  variables {
+    worker       = { name = "worker", service_account = "api@acme-prod.iam.gserviceaccount.com", timeout_seconds = 540, max_instances = 3 }
+    service_uids = ["api-uid", "worker-uid"]
+  }
+
+  assert {
+    condition     = length(google_cloud_tasks_queue_iam_member.runtime_enqueues) == 1
+    error_message = "Two resources for one grant would revoke it when either goes."
+  }
+}
+
+run "pasted_values_work_like_clean_ones" {
+  variables {
+    project_id     = "acme-prod\n"
+    project_number = null
+    region         = " US-Central1"
+    service        = { name = "API ", service_account = "Api@acme-prod.iam.gserviceaccount.com\r\n", timeout_seconds = "540", max_instances = 3, url = "https://API.example.com/ " }
+  }
+
+  assert {
+    condition     = output.env.SITE_SYNC_QUEUE == "projects/acme-prod/locations/us-central1/queues/site-sync"
+    error_message = "The queue is ${output.env.SITE_SYNC_QUEUE}."
+  }
+
+  assert {
+    condition     = [output.service.name, output.service.service_account, output.service.url] == ["api", "api@acme-prod.iam.gserviceaccount.com", "https://api.example.com"]
+    error_message = "The service is ${jsonencode(output.service)}."
+  }
+}
+
+run "pausing_stops_the_job_and_the_alert_on_missing_sweeps" {
+  variables {
+    paused = true
+  }
+
+  assert {
+    condition     = google_cloud_scheduler_job.sweep.paused && !google_monitoring_alert_policy.no_sweep.enabled
+    error_message = "A deliberate pause must page nobody."
+  }
+}
+
+run "a_daily_sweep_stays_within_what_monitoring_can_look_back" {
+  variables {
+    sweep = { interval_minutes = 1440, stuck_after_seconds = 172800 }
+  }
+
+  assert {
+    condition     = google_cloud_scheduler_job.sweep.schedule == "0 0 * * *" && local.silence_minutes + local.silence_held_minutes == 25 * 60
+    error_message = "The window and the wait must total 25 hours."
+  }
+}
+
+run "channels_labels_and_the_key_reach_their_resources" {
+  variables {
+    notification_channels = ["projects/acme-prod/notificationChannels/1"]
+    labels                = { team = "platform" }
+    kms_key               = "projects/acme-prod/locations/us/keyRings/main/cryptoKeys/letters"
+    enable_apis           = true
+  }
+
+  assert {
+    condition     = alltrue([for alert in concat(values(google_monitoring_alert_policy.log), [google_monitoring_alert_policy.no_sweep]) : length(alert.notification_channels) == 1])
+    error_message = "Every alert must notify the channel."
+  }
+
+  assert {
+    condition     = google_pubsub_topic.dead_letters.kms_key_name == var.kms_key && google_pubsub_topic.dead_letters.labels.team == "platform"
+    error_message = "The topic must carry the key and the labels."
+  }
+
+  assert {
+    condition     = !google_project_service.api["cloudtasks"].disable_on_destroy
+    error_message = "A destroy must leave the APIs on."
+  }
+}

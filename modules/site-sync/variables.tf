@@ -1,0 +1,289 @@
+variable "project_id" {
+  description = "Project that holds the queue, the job and the services."
+  type        = string
+  nullable    = false
+
+  validation {
+    condition     = can(regex("(?i)^[a-z][a-z0-9-]{4,28}[a-z0-9]$", trimspace(var.project_id)))
+    error_message = "project_id is ${jsonencode(var.project_id)}, but an id is 6 to 30 letters, digits and hyphens and starts with a letter. Give the project's id, not its name or number."
+  }
+}
+
+variable "project_number" {
+  description = "The project's number, from which a service's URL is known before the service exists. Needed unless every service gives its `url`."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = var.project_number == null || can(regex("^[0-9]{1,20}$", trimspace(var.project_number)))
+    error_message = "project_number is ${jsonencode(var.project_number)}, but must be 1 to 20 digits. `gcloud projects describe` prints it."
+  }
+
+  validation {
+    condition     = var.project_number != null || alltrue([for s in [var.service, var.worker] : s.url != null if s != null])
+    error_message = "project_number is null and a service has no url, but each service needs one or the other. Set project_number, or give every service its url."
+  }
+
+  validation {
+    condition = var.project_number == null || alltrue([
+      for s in [var.service, var.worker] : s.url != null || length(format("%s-%s", trimspace(s.name), trimspace(coalesce(var.project_number, "0")))) <= 63 if s != null
+    ])
+    error_message = "NAME-${coalesce(var.project_number, "0")} is over 63 characters for one of ${jsonencode([for s in [var.service, var.worker] : s.name if s != null])}, so Cloud Run gives it no predictable URL. Shorten the name, or give the service its url."
+  }
+}
+
+variable "region" {
+  description = "Region of the queue, the job and the services."
+  type        = string
+  nullable    = false
+
+  validation {
+    condition     = can(regex("(?i)^[a-z]+-[a-z]+[0-9]+$", trimspace(var.region)))
+    error_message = "region is ${jsonencode(var.region)}, but must name one region, not a zone or a multi-region. Give one such as us-central1."
+  }
+}
+
+variable "service" {
+  description = "The Cloud Run service that runs sweeps, and syncs unless there is a `worker`. `url` replaces the derived run.app URL."
+  type = object({
+    name            = string
+    service_account = string
+    timeout_seconds = number
+    max_instances   = number
+    url             = optional(string)
+  })
+  nullable = false
+
+  validation {
+    condition     = can(regex("(?i)^[a-z]([a-z0-9-]{0,47}[a-z0-9])?$", trimspace(var.service.name)))
+    error_message = "service.name is ${jsonencode(var.service.name)}, but must be 1 to 49 letters, digits and hyphens. Give the service's name, not its id."
+  }
+
+  validation {
+    condition     = can(regex("(?i)^[a-z0-9-]+@[a-z0-9.-]+\\.gserviceaccount\\.com$", trimspace(var.service.service_account)))
+    error_message = "service.service_account is ${jsonencode(var.service.service_account)}, but must be a bare address that ends in .gserviceaccount.com. Give the account's email attribute."
+  }
+
+  validation {
+    condition     = try(var.service.timeout_seconds % 1 == 0 && var.service.timeout_seconds >= 1 && var.service.timeout_seconds <= (var.worker == null ? 1800 : 3600), false)
+    error_message = "service.timeout_seconds is ${jsonencode(var.service.timeout_seconds)}, but must be whole seconds from 1 to 1800, the longest that Cloud Tasks waits. Lower it, or move syncs to a worker, which leaves the service Cloud Run's 3600."
+  }
+
+  validation {
+    condition     = try(var.service.max_instances % 1 == 0 && var.service.max_instances >= 1, false)
+    error_message = "service.max_instances is ${jsonencode(var.service.max_instances)}, but must be a whole number of at least 1. Give the service's instance limit."
+  }
+
+  validation {
+    condition     = var.service.url == null || can(regex("(?i)^https://[a-z0-9.-]+/?$", trimspace(var.service.url)))
+    error_message = "service.url is ${jsonencode(var.service.url)}, but must be https:// and a host. Drop any port, path or query."
+  }
+}
+
+variable "worker" {
+  description = "A dedicated Cloud Run service that runs the syncs, in the shape of `service`. Drain the queue before you add or remove it."
+  type = object({
+    name            = string
+    service_account = string
+    timeout_seconds = number
+    max_instances   = number
+    url             = optional(string)
+  })
+  default = null
+
+  validation {
+    condition     = var.worker == null || can(regex("(?i)^[a-z]([a-z0-9-]{0,47}[a-z0-9])?$", trimspace(var.worker.name)))
+    error_message = "worker.name is ${jsonencode(try(var.worker.name, null))}, but must be 1 to 49 letters, digits and hyphens. Give the worker's name, not its id."
+  }
+
+  validation {
+    condition     = var.worker == null || can(regex("(?i)^[a-z0-9-]+@[a-z0-9.-]+\\.gserviceaccount\\.com$", trimspace(var.worker.service_account)))
+    error_message = "worker.service_account is ${jsonencode(try(var.worker.service_account, null))}, but must be a bare address that ends in .gserviceaccount.com. Give the account's email attribute."
+  }
+
+  validation {
+    condition     = var.worker == null || try(var.worker.timeout_seconds % 1 == 0 && var.worker.timeout_seconds >= 1 && var.worker.timeout_seconds <= 1800, false)
+    error_message = "worker.timeout_seconds is ${jsonencode(try(var.worker.timeout_seconds, null))}, but must be whole seconds from 1 to 1800, the longest that Cloud Tasks waits. Lower it; a longer sync needs another tool."
+  }
+
+  validation {
+    condition     = var.worker == null || try(var.worker.max_instances % 1 == 0 && var.worker.max_instances >= 1, false)
+    error_message = "worker.max_instances is ${jsonencode(try(var.worker.max_instances, null))}, but must be a whole number of at least 1. Give the worker's instance limit."
+  }
+
+  validation {
+    condition     = try(var.worker.url, null) == null || can(regex("(?i)^https://[a-z0-9.-]+/?$", trimspace(var.worker.url)))
+    error_message = "worker.url is ${jsonencode(try(var.worker.url, null))}, but must be https:// and a host. Drop any port, path or query."
+  }
+}
+
+variable "service_uids" {
+  description = "The `uid` of the service, then of the worker. Orders the invoker grants after the services and renews them when one is replaced. Empty if another root manages the services."
+  type        = list(string)
+  nullable    = false
+
+  validation {
+    condition     = contains([0, var.worker == null ? 1 : 2], length(var.service_uids))
+    error_message = "service_uids has ${length(var.service_uids)} entries, but needs ${var.worker == null ? 1 : 2}. Give the service's uid, then the worker's if there is one."
+  }
+}
+
+variable "name" {
+  description = "Names every resource. Instances that share a project need different names."
+  type        = string
+  default     = "site-sync"
+  nullable    = false
+
+  validation {
+    condition     = can(regex("(?i)^[a-z]([a-z0-9-]{0,18}[a-z0-9])?$", trimspace(var.name))) && !startswith(lower(trimspace(var.name)), "goog")
+    error_message = "name is ${jsonencode(var.name)}, but must be 1 to 20 letters, digits and hyphens, start with a letter and not with goog, and not end in a hyphen, so that account and topic names are valid. Choose one such as site-sync."
+  }
+}
+
+variable "slots_per_instance" {
+  description = "Syncs that one instance runs at once. Each holds one database connection."
+  type        = number
+  default     = 3
+  nullable    = false
+
+  validation {
+    condition     = var.slots_per_instance % 1 == 0 && var.slots_per_instance >= 1 && var.slots_per_instance <= 1000
+    error_message = "slots_per_instance is ${var.slots_per_instance}, but must be a whole number from 1 to 1000, Cloud Run's highest concurrency. Size it to the connections that one instance can spare."
+  }
+
+  validation {
+    condition     = try(var.slots_per_instance * local.sync_service.max_instances <= 5000, true)
+    error_message = "slots_per_instance is ${var.slots_per_instance} on ${jsonencode(local.sync_service.max_instances)} instances, but a queue dispatches at most 5000 tasks at once. Lower the slots or the instance limit."
+  }
+}
+
+variable "sync_budget_seconds" {
+  description = "How long one site's sync may run."
+  type        = number
+  default     = 500
+  nullable    = false
+
+  validation {
+    condition     = var.sync_budget_seconds % 1 == 0 && var.sync_budget_seconds >= 1
+    error_message = "sync_budget_seconds is ${var.sync_budget_seconds}, but must be whole seconds, at least 1. Give the time that the largest site needs."
+  }
+
+  validation {
+    condition     = var.sync_budget_seconds + local.cleanup_seconds < local.sync_service.timeout_seconds
+    error_message = "sync_budget_seconds is ${var.sync_budget_seconds}, but must be under ${local.sync_service.timeout_seconds - local.cleanup_seconds}: ${local.sync_service.name} times out at ${local.sync_service.timeout_seconds} s and recording an outcome takes up to ${local.cleanup_seconds} s. Lower the budget, or run syncs on a worker with a longer timeout."
+  }
+}
+
+variable "retry" {
+  description = "How the queue retries a delivery that got no outcome. The waits must add up to more than the request timeout."
+  type = object({
+    max_attempts        = optional(number, 7)
+    min_backoff_seconds = optional(number, 30)
+    max_backoff_seconds = optional(number, 600)
+    max_doublings       = optional(number, 4)
+  })
+  default  = {}
+  nullable = false
+
+  validation {
+    condition     = contains(range(2, 101), var.retry.max_attempts)
+    error_message = "retry.max_attempts is ${var.retry.max_attempts}, but must be a whole number from 2 to 100: one attempt cannot outlast a crash, and endless ones never reach the dead letters. The default is 7."
+  }
+
+  validation {
+    condition     = var.retry.min_backoff_seconds % 1 == 0 && var.retry.min_backoff_seconds >= 1
+    error_message = "retry.min_backoff_seconds is ${var.retry.min_backoff_seconds}, but must be whole seconds, at least 1. The default is 30."
+  }
+
+  validation {
+    condition     = var.retry.max_backoff_seconds % 1 == 0 && var.retry.max_backoff_seconds >= var.retry.min_backoff_seconds
+    error_message = "retry.max_backoff_seconds is ${var.retry.max_backoff_seconds}, but must be whole seconds, at least min_backoff_seconds (${var.retry.min_backoff_seconds}). Raise it, or lower the minimum."
+  }
+
+  validation {
+    condition     = contains(range(1, 17), var.retry.max_doublings)
+    error_message = "retry.max_doublings is ${var.retry.max_doublings}, but must be a whole number from 1 to 16; the provider drops a 0. For a constant wait, make the two backoffs equal."
+  }
+}
+
+variable "sweep" {
+  description = "How often due sites are claimed, when a quiet claim is checked against the queue, and how many claims may be open."
+  type = object({
+    interval_minutes    = optional(number, 60)
+    stuck_after_seconds = optional(number, 7200)
+    max_outstanding     = optional(number, 1000)
+  })
+  default  = {}
+  nullable = false
+
+  validation {
+    condition     = contains([1, 2, 3, 4, 5, 6, 10, 12, 15, 20, 30, 60, 120, 180, 240, 360, 480, 720, 1440], var.sweep.interval_minutes)
+    error_message = "sweep.interval_minutes is ${var.sweep.interval_minutes}, but cron ticks evenly only on a divisor of an hour, or on whole hours that divide a day. Choose one such as 15, 60 or 240."
+  }
+
+  validation {
+    condition     = var.sweep.stuck_after_seconds >= 2 * 60 * var.sweep.interval_minutes
+    error_message = "sweep.stuck_after_seconds is ${var.sweep.stuck_after_seconds}, but must be at least two sweep intervals (${2 * 60 * var.sweep.interval_minutes} s). Raise it, or sweep more often."
+  }
+
+  validation {
+    condition     = var.sweep.max_outstanding % 1 == 0 && var.sweep.max_outstanding >= 1 && var.sweep.max_outstanding <= 25000
+    error_message = "sweep.max_outstanding is ${var.sweep.max_outstanding}, but must be a whole number from 1 to 25000, which is what a sweep can enqueue within its minute. For more syncs a day, sweep more often."
+  }
+}
+
+variable "paused" {
+  description = "Pauses the scheduler job, so that no sweep runs. Queued tasks still do."
+  type        = bool
+  default     = false
+  nullable    = false
+}
+
+variable "notification_channels" {
+  description = "Ids of the Cloud Monitoring channels that the alerts notify. The alerts exist without any."
+  type        = list(string)
+  default     = []
+  nullable    = false
+
+  validation {
+    condition     = alltrue([for id in var.notification_channels : can(regex("^projects/[^/]+/notificationChannels/[^/]+$", trimspace(id)))])
+    error_message = "notification_channels is ${jsonencode(var.notification_channels)}, but each entry must read projects/PROJECT/notificationChannels/ID. Give each channel's id attribute."
+  }
+}
+
+variable "labels" {
+  description = "Labels for the topic, the subscription and the alerts. Queues and jobs take none."
+  type        = map(string)
+  default     = {}
+  nullable    = false
+
+  validation {
+    condition     = alltrue([for key, value in var.labels : can(regex("^[\\p{Ll}\\p{Lo}][\\p{Ll}\\p{Lo}\\p{N}_-]{0,62}=[\\p{Ll}\\p{Lo}\\p{N}_-]{0,63}$", "${key}=${value}"))])
+    error_message = "labels is ${jsonencode(var.labels)}, but Google takes up to 63 lower-case letters, digits, _ and - in a key or value, and a key starts with a letter. Rewrite the label in those."
+  }
+}
+
+variable "kms_key" {
+  description = "Id of a Cloud KMS key for the dead letters. Pub/Sub's service agent must already be able to encrypt and decrypt with it."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = var.kms_key == null || can(regex("^projects/[^/]+/locations/[^/]+/keyRings/[^/]+/cryptoKeys/[^/]+$", trimspace(var.kms_key)))
+    error_message = "kms_key is ${jsonencode(var.kms_key)}, but must read projects/P/locations/L/keyRings/R/cryptoKeys/K. Give the key's id attribute, without a version."
+  }
+}
+
+variable "enable_apis" {
+  description = "Enables the APIs that the module uses. A destroy leaves them on."
+  type        = bool
+  default     = false
+  nullable    = false
+}
+
+variable "deletion_protection" {
+  description = "Refuses to delete the queue, whose name would stay blocked for days, and the subscription that holds the dead letters."
+  type        = bool
+  default     = false
+  nullable    = false
+}
