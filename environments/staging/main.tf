@@ -1,0 +1,16 @@
+module "environment" {
+  source = "../../modules/environment"
+
+  max_instances       = 3
+  deletion_protection = false
+  labels              = { environment = "staging" }
+
+  project_id            = var.project_id
+  project_number        = var.project_number
+  region                = var.region
+  image                 = var.image
+  database              = var.database
+  dedicated_worker      = var.dedicated_worker
+  paused                = var.paused
+  notification_channels = var.notification_channels
+}
