@@ -20,32 +20,34 @@ output "worker" {
   value       = local.worker
 }
 
+# Composed from names, because `.id` is unknown in a first plan: a grant or a key that the host
+# aimed at it would be invisible to `site-sync check`.
 output "queue_id" {
   description = "Full name of the queue."
-  value       = google_cloud_tasks_queue.sites.id
+  value       = "projects/${local.project_id}/locations/${local.region}/queues/${google_cloud_tasks_queue.sites.name}"
 }
 
 output "job_id" {
   description = "Full name of the scheduler job."
-  value       = google_cloud_scheduler_job.sweep.id
+  value       = "projects/${local.project_id}/locations/${local.region}/jobs/${google_cloud_scheduler_job.sweep.name}"
 }
 
 output "topic_id" {
   description = "Full name of the dead-letter topic."
-  value       = google_pubsub_topic.dead_letters.id
+  value       = local.topic_id
 }
 
 output "subscription_id" {
   description = "Full name of the subscription that keeps the dead letters."
-  value       = google_pubsub_subscription.dead_letters.id
+  value       = "projects/${local.project_id}/subscriptions/${google_pubsub_subscription.dead_letters.name}"
 }
 
 output "task_account" {
   description = "`id` and `email` of the account that calls the sync route."
-  value       = { id = google_service_account.task.id, email = google_service_account.task.email }
+  value       = { id = "projects/${local.project_id}/serviceAccounts/${google_service_account.task.email}", email = google_service_account.task.email }
 }
 
 output "scheduler_account" {
   description = "`id` and `email` of the account that calls the sweep route."
-  value       = { id = google_service_account.scheduler.id, email = google_service_account.scheduler.email }
+  value       = { id = "projects/${local.project_id}/serviceAccounts/${google_service_account.scheduler.email}", email = google_service_account.scheduler.email }
 }
