@@ -92,6 +92,18 @@ class Instance:
     def job(self) -> Resource | None:
         return self.own("google_cloud_scheduler_job", "sweep")
 
+    @property
+    def sink(self) -> Resource | None:
+        return self.own("google_logging_project_sink", "dead_letters")
+
+    @property
+    def topic(self) -> Resource | None:
+        return self.own("google_pubsub_topic", "dead_letters")
+
+    @property
+    def subscription(self) -> Resource | None:
+        return self.own("google_pubsub_subscription", "dead_letters")
+
     def setting(self, name: str) -> str:
         """An entry of `env`, named without its prefix."""
         return self.env[PREFIX + name]
@@ -116,6 +128,11 @@ class Plan:
     def resources(self) -> list[Resource]:
         """Every resource, those that the plan removes included."""
         return [resource for document in self.documents for resource in document.resources]
+
+    @cached_property
+    def destroyed(self) -> list[Resource]:
+        """What the plan deletes or replaces."""
+        return [resource for resource in self.resources if resource.destroyed]
 
     @cached_property
     def by_address(self) -> dict[tuple[str, str], Resource]:

@@ -1,0 +1,201 @@
+"""The grants that an instance needs, and the resources that give, widen or erase them."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from site_sync_policy.cloud_run import V1, V2, in_place, services
+from site_sync_policy.plan import Instance
+from site_sync_policy.resource import UNKNOWN, Resource, short_name
+
+# For each kind of target: the stems of its IAM resource types, and the argument that names it.
+STEMS = {
+    "queue": {"google_cloud_tasks_queue": "name"},
+    "service": {V2: "name", V1: "service"},
+    "account": {"google_service_account": "service_account_id"},
+    "topic": {"google_pubsub_topic": "topic"},
+    "subscription": {"google_pubsub_subscription": "subscription"},
+}
+WIDE_STEMS = ("google_project", "google_folder", "google_organization")
+FORMS = ("member", "binding", "policy")
+EVERYONE = ("allUsers", "allAuthenticatedUsers")
+
+INVOKER = "roles/run.invoker"
+ACCOUNT_USER = "roles/iam.serviceAccountUser"
+
+
+@dataclass(frozen=True)
+class Grant:
+    """A member's role on one queue, service, account or topic."""
+
+    member: str
+    role: str
+    kind: str
+    target: str
+
+    def __str__(self) -> str:
+        member = "the sink's writer" if self.member is UNKNOWN else self.member
+        return f"{self.role} for {member} on the {self.kind} {self.target}"
+
+
+def as_member(email: str) -> str:
+    return f"serviceAccount:{email}"
+
+
+def callers(instance: Instance) -> dict[str, Any]:
+    """The address of the module's `task` and `scheduler` accounts."""
+    accounts = {n: instance.own("google_service_account", n) for n in ("task", "scheduler")}
+    return {name: account and account.get("email") for name, account in accounts.items()}
+
+
+def invoker_grant(instance: Instance, caller: str) -> Grant:
+    """What lets the `task` or the `scheduler` account call its service."""
+    service = instance.sync_service if caller == "task" else instance.service
+    return Grant(as_member(callers(instance)[caller]), INVOKER, "service", service["name"])
+
+
+def needed(instance: Instance) -> list[Grant]:
+    """Every grant without which a sweep, a task or a dead letter is refused."""
+    queue, signer = short_name(instance.setting("QUEUE")), instance.setting("TASK_SERVICE_ACCOUNT")
+    sweeper = as_member(instance.service["service_account"])
+    grants = [Grant(sweeper, "roles/cloudtasks.viewer", "queue", queue)]
+    for runtime in _runtime_members(instance):
+        grants.append(Grant(runtime, "roles/cloudtasks.enqueuer", "queue", queue))
+        grants.append(Grant(runtime, ACCOUNT_USER, "account", signer))
+    grants += [invoker_grant(instance, caller) for caller in ("task", "scheduler")]
+    if instance.sink and instance.topic:
+        writer, topic = instance.sink.get("writer_identity"), instance.topic.get("name")
+        grants.append(Grant(writer, "roles/pubsub.publisher", "topic", topic))
+    return grants
+
+
+def givers(instance: Instance, grant: Grant) -> list[Resource]:
+    """The resources that give a grant, with no condition."""
+    return [
+        resource
+        for resource in _on(instance, grant.kind, grant.target)
+        if (grant.role, grant.member) in bindings(resource)
+    ]
+
+
+def erasers(instance: Instance) -> Iterator[tuple[Resource, Grant]]:
+    """Each `_binding` or `_policy` that leaves out a needed grant."""
+    for grant in needed(instance):
+        for resource in [*_on(instance, grant.kind, grant.target), *_maybe_on(instance, grant)]:
+            owns_role = resource.type.endswith("_policy") or (
+                resource.type.endswith("_binding")
+                and resource.get("role") in (grant.role, UNKNOWN)
+                and not resource.get("condition")
+            )
+            keeps = grant.member is not UNKNOWN and (grant.role, grant.member) in bindings(resource)
+            if owns_role and not keeps:
+                yield resource, grant
+
+
+def too_wide(instance: Instance) -> Iterator[tuple[Resource, str, str]]:
+    """Each role and member that is granted on a whole project or more, and should not be."""
+    ours = [as_member(email) for email in callers(instance).values()]
+    runtimes = _runtime_members(instance)
+    kinds = (f"{stem}_iam_{form}" for stem in WIDE_STEMS for form in FORMS)
+    for resource in instance.plan.of_type(*kinds):
+        for role, member in bindings(resource):
+            # A runtime account is the host's, and has other work: only site-sync's roles count.
+            our_role = role == ACCOUNT_USER or role.startswith("roles/cloudtasks.")
+            covers_us = our_role and member in runtimes and in_place(resource, instance.project)
+            if resource.managed and (member in ours or covers_us):
+                yield resource, role, member
+
+
+def public(instance: Instance) -> Iterator[tuple[Resource, str, str]]:
+    """Each role that everyone has on one of the module's own resources."""
+    named = {
+        "queue": instance.queue,
+        "topic": instance.topic,
+        "subscription": instance.subscription,
+    }
+    targets = [(kind, resource.get("name")) for kind, resource in named.items() if resource]
+    targets += [("account", email) for email in callers(instance).values()]
+    for kind, target in targets:
+        for resource in _on(instance, kind, target):
+            yield from ((resource, r, m) for r, m in bindings(resource) if m in EVERYONE)
+
+
+def openers(instance: Instance, service: str) -> list[Resource]:
+    """The resources that let anyone call a service."""
+    return givers(instance, Grant("allUsers", INVOKER, "service", service))
+
+
+def keys(instance: Instance) -> list[Resource]:
+    """The keys of the two accounts that the routes trust."""
+    ours = [email for email in callers(instance).values() if email]
+    return [
+        key
+        for key in instance.plan.of_type("google_service_account_key")
+        if key.managed and short_name(key.get("service_account_id")) in ours
+    ]
+
+
+def bindings(resource: Resource) -> list[tuple[str, str]]:
+    """The role and member of each unconditional grant in a `_member`, `_binding` or `_policy`."""
+    entries = [resource.values]
+    if resource.type.endswith("_policy"):
+        policy = resource.get("policy_data")
+        entries = [] if policy in (None, UNKNOWN) else json.loads(policy).get("bindings", [])
+    pairs = []
+    for entry in entries:
+        members = entry.get("members") or [entry.get("member")]
+        if not entry.get("condition") and members is not UNKNOWN:
+            pairs += [(entry["role"], member) for member in members]
+    return pairs
+
+
+def _runtime_members(instance: Instance) -> list[str]:
+    return sorted({as_member(told["service_account"]) for told in instance.roles.values()})
+
+
+def _all_of(instance: Instance, kind: str) -> Iterator[tuple[Resource, str]]:
+    for stem, argument in STEMS[kind].items():
+        for resource in instance.plan.of_type(*(f"{stem}_iam_{form}" for form in FORMS)):
+            if resource.managed:
+                yield resource, argument
+
+
+def _on(instance: Instance, kind: str, target: str) -> Iterator[Resource]:
+    for resource, argument in _all_of(instance, kind):
+        path = resource.get(argument)
+        if short_name(path) == target and (kind == "account" or _here(instance, resource, path)):
+            yield resource
+
+
+def _here(instance: Instance, resource: Resource, path: str) -> bool:
+    """A full path overrules the resource's own project and location."""
+    if place := re.match(r"(?:v1/)?projects/([^/]+)/(?:locations/([^/]+)/)?", path):
+        project, region = place.groups()
+        same_project = project == instance.project or project.isdecimal()
+        return same_project and region in (instance.region, None)
+    return in_place(resource, instance.project, instance.region)
+
+
+def _maybe_on(instance: Instance, grant: Grant) -> Iterator[Resource]:
+    """Grants whose target is unknown and may be ours.
+
+    The module's outputs are known at plan time, so only a new service's id can hide a target.
+    """
+    if grant.kind != "service":
+        return
+    for resource, argument in _all_of(instance, "service"):
+        if resource.get(argument) is not UNKNOWN:
+            continue
+        references = resource.expressions.get(argument, {}).get("references", [])
+        named = {tuple(re.split(r"[.\[]", r)[:2]) for r in references if r.startswith((V1, V2))}
+        for service in services(instance):
+            ours = service.resource
+            meant = not named or (
+                ours.module == resource.module and (ours.type, ours.name) in named
+            )
+            is_new = ours.created and ours.source == resource.source
+            is_target = service.told["name"] == grant.target
+            if is_target and is_new and meant and _here(instance, resource, ""):
+                yield resource

@@ -1,0 +1,87 @@
+"""Rules on the scheduler job that starts each sweep."""
+
+import re
+from collections.abc import Iterator
+from itertools import pairwise
+
+from site_sync_policy.plan import Instance
+from site_sync_policy.resource import seconds
+from site_sync_policy.rules.rule import Mismatch, equal, rule, show
+
+SWEEP_PATH = "/internal/sites-sweep"
+SWEEP_BUDGET_SECONDS = 60
+QUEUE_CALLS_A_SECOND = 500
+DEFAULT_DEADLINE = "180s"  # which the provider plans as null
+MINUTES_A_DAY = 24 * 60
+
+
+@rule(
+    promise="The job posts to the sweep route with the token that the route expects",
+    consequence="Every sweep is refused or goes astray, so no site is ever claimed.",
+    fix="Keep the job that the module makes; to send it elsewhere, change `service.url`.",
+)
+def job_target(instance: Instance) -> Iterator[Mismatch]:
+    if not (job := instance.job):
+        yield Mismatch(instance.contract.address, "The job", "missing", "in the plan")
+        return
+    url = instance.setting("SWEEP_URL")
+    for path, expected in {
+        "http_method": "POST",
+        "uri": url + SWEEP_PATH,
+        "oidc_token.audience": url,
+        "oidc_token.service_account_email": instance.setting("SWEEP_ALLOWED_SAS"),
+    }.items():
+        yield from equal(job.address, path, job.get("http_target", *path.split(".")), expected)
+
+
+@rule(
+    promise="The job ticks evenly, once each sweep interval",
+    consequence="Sites come due early or late, and the alert for a missing sweep misfires.",
+    fix="Set `sweep.interval_minutes` to a divisor of an hour, or whole hours that divide a day.",
+)
+def job_schedule(instance: Instance) -> Iterator[Mismatch]:
+    if job := instance.job:
+        schedule, interval = job.get("schedule"), instance.number("SWEEP_INTERVAL_SECONDS")
+        if _gaps(str(schedule)) != {interval}:
+            expected = f"a tick every {show(interval, 's')}"
+            yield Mismatch(job.address, "schedule", show(schedule), expected)
+
+
+def _gaps(schedule: str) -> set[int]:
+    """The seconds between the ticks of a cron line that is the same every day."""
+    fields = schedule.split()
+    if fields[2:] != ["*", "*", "*"]:
+        return set()
+    ticks = sorted(60 * h + m for h in _expand(fields[1], 24) for m in _expand(fields[0], 60))
+    tomorrow = [tick + MINUTES_A_DAY for tick in ticks[:1]]
+    return {60 * (later - earlier) for earlier, later in pairwise(ticks + tomorrow)}
+
+
+def _expand(field: str, size: int) -> set[int]:
+    values: set[int] = set()
+    for part in field.split(","):
+        if not (match := re.fullmatch(r"(?:\*|(\d+)(?:-(\d+))?)(?:/([1-9]\d*))?", part)):
+            return set()
+        first, last, step = match.groups()
+        end = last or (first if first and not step else size - 1)
+        values.update(range(int(first or 0), min(int(end) + 1, size), int(step or 1)))
+    return values
+
+
+@rule(
+    promise="The job's deadline covers the largest sweep",
+    consequence="Scheduler gives up on a sweep that is still enqueuing, and starts another.",
+    fix="Keep the job's `attempt_deadline` at the module's 180 s.",
+)
+def job_deadline(instance: Instance) -> Iterator[Mismatch]:
+    if job := instance.job:
+        # At worst each open claim is looked up, then enqueued again.
+        calls = 2 * instance.number("MAX_OUTSTANDING")
+        least = max(SWEEP_BUDGET_SECONDS, calls / QUEUE_CALLS_A_SECOND)
+        deadline = job.get("attempt_deadline") or DEFAULT_DEADLINE
+        if (seconds(deadline) or 0) < least:
+            found, expected = show(seconds(deadline) or deadline, "s"), show(least, "s")
+            yield Mismatch(job.address, "attempt_deadline", found, f"at least {expected}")
+
+
+RULES = [job_target, job_schedule, job_deadline]

@@ -1,0 +1,154 @@
+"""Rules on the queue, and on the path of a task that has spent its attempts."""
+
+from collections.abc import Iterator
+
+from site_sync_policy.plan import Instance
+from site_sync_policy.resource import UNKNOWN, Resource, seconds, short_name
+from site_sync_policy.rules.rule import Mismatch, equal, is_number, rule, show
+
+MOST_ATTEMPTS = 100
+QUEUE = "google_cloud_tasks_queue"
+
+
+def queue_id(queue: Resource) -> str:
+    return "projects/{}/locations/{}/queues/{}".format(
+        *(short_name(queue.get(part)) for part in ("project", "location", "name"))
+    )
+
+
+def doomed_queues(instance: Instance) -> list[Resource]:
+    """The instance's queue if the plan replaces it, or deletes it at a former address."""
+    return [
+        queue
+        for queue in instance.plan.destroyed
+        if queue is instance.queue
+        or (queue.type == QUEUE and queue_id(queue) == instance.setting("QUEUE"))
+    ]
+
+
+@rule(
+    promise="The queue that the handler names is in the plan",
+    consequence="Every enqueue fails with NOT_FOUND, or goes to a queue that nothing checked.",
+    fix="Plan without `-target`, and keep the queue that the module makes.",
+)
+def queue_present(instance: Instance) -> Iterator[Mismatch]:
+    queue = instance.queue
+    found = queue_id(queue) if queue else None
+    address = (queue or instance.contract).address
+    yield from equal(address, "The queue", found, instance.setting("QUEUE"))
+
+
+@rule(
+    promise="The plan does not replace the queue",
+    consequence="Its tasks are lost, and Cloud Tasks blocks a deleted queue's name for days.",
+    fix="Keep `name`, `project_id` and `region`; after moving the module, add a `moved` block.",
+)
+def queue_kept(instance: Instance) -> Iterator[Mismatch]:
+    for queue in doomed_queues(instance):
+        yield Mismatch(queue.address, "The queue", "deleted and made again", "kept")
+
+
+@rule(
+    promise="The queue dispatches slots times instances at once",
+    consequence="Tasks pile up behind full slots and are deferred, or slots stand idle.",
+    fix="Change `slots_per_instance` or `max_instances`, not the queue.",
+)
+def queue_concurrency(instance: Instance) -> Iterator[Mismatch]:
+    if queue := instance.queue:
+        slots, limit = instance.number("SLOTS"), instance.sync_service["max_instances"]
+        found = queue.get("rate_limits", "max_concurrent_dispatches")
+        if found != slots * limit:
+            expected = f"{show(slots * limit)}, {show(slots)} slots on {show(limit)} instances"
+            yield Mismatch(queue.address, "max_concurrent_dispatches", show(found), expected)
+
+
+@rule(
+    promise="Attempts are finite, and no retry duration extends them",
+    consequence="A task that cannot succeed is retried for weeks, and is never a dead letter.",
+    fix="Set `retry.max_attempts`, and leave the queue's `max_retry_duration` at `0s`.",
+)
+def retries_finite(instance: Instance) -> Iterator[Mismatch]:
+    if queue := instance.queue:
+        attempts = queue.get("retry_config", "max_attempts")
+        if attempts not in range(1, MOST_ATTEMPTS + 1):
+            expected = f"from 1 to {MOST_ATTEMPTS}"
+            yield Mismatch(queue.address, "max_attempts", show(attempts), expected)
+        # The provider plans "0s" as unknown, and the API leaves it out.
+        if (duration := queue.get("retry_config", "max_retry_duration")) not in (UNKNOWN, None, ""):
+            yield from equal(queue.address, "max_retry_duration", seconds(duration), 0, "s")
+
+
+@rule(
+    promise="The queue's backoffs add up to more than the request timeout",
+    consequence="After a crash every retry meets the dead attempt's lease, and the task is lost.",
+    fix="Raise `retry.max_attempts` or the backoffs.",
+)
+def backoff_outlasts_lease(instance: Instance) -> Iterator[Mismatch]:
+    if (queue := instance.queue) and queue.get("retry_config", "max_attempts") != -1:
+        total, timeout = _total_backoff(queue), instance.number("REQUEST_TIMEOUT_SECONDS")
+        if total is None or total <= timeout:
+            found = show(UNKNOWN if total is None else total, "s")
+            expected = f"over the request timeout of {show(timeout, 's')}"
+            yield Mismatch(queue.address, "The sum of the backoffs", found, expected)
+
+
+def _total_backoff(queue: Resource) -> float | None:
+    attempts, doublings = (queue.get("retry_config", k) for k in ("max_attempts", "max_doublings"))
+    least, most = (seconds(queue.get("retry_config", k)) for k in ("min_backoff", "max_backoff"))
+    if least is None or most is None or not (is_number(attempts) and is_number(doublings)):
+        return None
+    return float(
+        sum(
+            min(most, least * 2 ** min(retry - 1, doublings) * max(1, retry - doublings))
+            for retry in range(1, min(attempts, MOST_ATTEMPTS))
+        )
+    )
+
+
+@rule(
+    promise="The queue logs every attempt",
+    consequence="An exhausted task can vanish with no dead letter and no alert.",
+    fix="Keep `stackdriver_logging_config.sampling_ratio` at 1.0.",
+)
+def queue_logging(instance: Instance) -> Iterator[Mismatch]:
+    if queue := instance.queue:
+        ratio = queue.get("stackdriver_logging_config", "sampling_ratio")
+        yield from equal(queue.address, "sampling_ratio", ratio, 1)
+
+
+@rule(
+    promise="Sink, topic and a lasting subscription connect",
+    consequence="Dead letters are dropped, so nobody learns which sites lost their task.",
+    fix="Keep the module's sink, topic and subscription; read from a subscription of your own.",
+)
+def dead_letter_path(instance: Instance) -> Iterator[Mismatch]:
+    sink, topic, subscription = instance.sink, instance.topic, instance.subscription
+    for name, part in {"sink": sink, "topic": topic, "subscription": subscription}.items():
+        if not part:
+            yield Mismatch(instance.contract.address, f"The {name}", "missing", "in the plan")
+    if not (sink and topic and subscription):
+        return
+
+    path = f"projects/{topic.get('project')}/topics/{topic.get('name')}"
+    destination = f"pubsub.googleapis.com/{path}"
+    yield from equal(sink.address, "destination", sink.get("destination"), destination)
+    yield from equal(sink.address, "disabled", sink.get("disabled") or False, False)
+    clause = f'queue_id="{short_name(instance.setting("QUEUE"))}"'
+    if clause not in str(sink.get("filter")):
+        yield Mismatch(sink.address, "filter", "blind to the queue", f"one with {clause}")
+
+    if subscription.get("topic") != topic.get("name"):
+        yield from equal(subscription.address, "topic", subscription.get("topic"), path)
+    ttl = subscription.get("expiration_policy", "ttl")
+    yield from equal(subscription.address, "expiration_policy.ttl", ttl, "")
+
+
+RULES = [
+    queue_present,
+    queue_kept,
+    queue_concurrency,
+    retries_finite,
+    backoff_outlasts_lease,
+    queue_logging,
+    dead_letter_path,
+]

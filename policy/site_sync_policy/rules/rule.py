@@ -1,0 +1,101 @@
+"""What a rule is, and what it reports."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from site_sync_policy.plan import Instance
+from site_sync_policy.resource import UNKNOWN
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    """At `address`, `subject` is `found` but must be `expected`."""
+
+    address: str
+    subject: str
+    found: str
+    expected: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    """One broken rule at one resource."""
+
+    rule: str
+    instance: str
+    address: str
+    subject: str
+    found: str
+    expected: str
+    consequence: str
+    fix: str
+
+    @property
+    def problem(self) -> str:
+        return f"{self.subject} is {self.found}, but must be {self.expected}."
+
+
+Check = Callable[[Instance], Iterable[Mismatch]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rule:
+    """A promise about the wiring, with what follows if it is broken."""
+
+    id: str
+    promise: str
+    consequence: str
+    fix: str
+    check: Check
+
+    @property
+    def checkov_id(self) -> str:
+        return "CKV_SITE_SYNC_" + self.id.upper().replace("-", "_")
+
+    def findings(self, instance: Instance) -> list[Finding]:
+        return [
+            Finding(
+                rule=self.id,
+                instance=instance.address,
+                consequence=self.consequence,
+                fix=self.fix,
+                **vars(mismatch),
+            )
+            for mismatch in dict.fromkeys(self.check(instance))
+        ]
+
+
+def rule(*, promise: str, consequence: str, fix: str) -> Callable[[Check], Rule]:
+    """Make a rule of a function. Its name becomes the id that users' CI relies on."""
+    return lambda check: Rule(
+        id=check.__name__.replace("_", "-"),
+        promise=promise,
+        consequence=consequence,
+        fix=fix,
+        check=check,
+    )
+
+
+def show(value: Any, unit: str = "") -> str:
+    """A value as a finding words it."""
+    if value is UNKNOWN:
+        return "left out or unknown until the apply"
+    if value is None:
+        return "not set"
+    if is_number(value):
+        return f"{value:.10g} {unit}".rstrip()
+    return json.dumps(value, ensure_ascii=False)
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def equal(
+    address: str, subject: str, found: Any, expected: Any, unit: str = ""
+) -> Iterator[Mismatch]:
+    """A mismatch, unless the two are the same and known."""
+    if found != expected or found is UNKNOWN:
+        yield Mismatch(address, subject, show(found, unit), show(expected, unit))
