@@ -1,0 +1,42 @@
+"""The two SQL functions that PostgreSQL and SQLite spell differently."""
+
+from datetime import datetime
+from typing import Any, ClassVar
+
+from sqlalchemy import DateTime, String
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy.sql.functions import FunctionElement
+
+
+class _Spelled(FunctionElement[Any]):
+    inherit_cache = True
+    spellings: ClassVar[dict[str, str]]
+
+
+@compiles(_Spelled)
+def _spell(function: _Spelled, compiler: SQLCompiler, **options: Any) -> str:
+    spelling = function.spellings.get(compiler.dialect.name, function.spellings["postgresql"])
+    return spelling.format(compiler.process(function.clauses, **options))
+
+
+class now_plus(_Spelled, FunctionElement[datetime]):
+    """The database's time, moved by a number of seconds."""
+
+    inherit_cache = True
+    type = DateTime(timezone=True)
+    spellings: ClassVar = {
+        "postgresql": "(statement_timestamp() + make_interval(secs => {}))",
+        "sqlite": "strftime('%Y-%m-%d %H:%M:%f000', 'now', printf('%f seconds', {}))",
+    }
+
+
+class new_id(_Spelled, FunctionElement[str]):
+    """A random id, different for each row."""
+
+    inherit_cache = True
+    type = String()
+    spellings: ClassVar = {
+        "postgresql": "gen_random_uuid()::text",
+        "sqlite": "lower(hex(randomblob(16)))",
+    }

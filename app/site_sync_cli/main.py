@@ -1,0 +1,47 @@
+"""Check, run and operate a site-sync deployment."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from site_sync_cli import CommandError
+
+COMMANDS = {
+    "check": "judge a Terraform plan before it is applied",
+    "doctor": "test the wiring after an apply, through the real queue",
+    "status": "summarise the fleet",
+    "why": "explain one site's state",
+    "capacity": "work out whether the fleet fits its cadences",
+    "sync": "claim and enqueue one site now",
+    "reconnect": "close one site's breaker",
+    "replay": "repair dead-lettered and lost claims now",
+    "dev": "run your app against the local cloud",
+    "demo": "sync a mixed fleet on this machine",
+}
+CLI_EXTRA = {"aiosqlite", "alembic", "httpx", "rich", "uvicorn"}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    parser = argparse.ArgumentParser(prog="site-sync", description=__doc__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    try:
+        for name, summary in COMMANDS.items():
+            command = commands.add_parser(name, help=summary)
+            # Only the chosen command is imported, so `check` does not wait for the handler.
+            if name in argv[:1]:
+                module = import_module(f"site_sync_cli.{name}")
+                command.description = module.__doc__
+                command.set_defaults(run=module.run)
+                module.configure(command)
+        args = parser.parse_args(argv)
+        return int(args.run(args))
+    except ModuleNotFoundError as missing:
+        if str(missing.name).partition(".")[0] not in CLI_EXTRA:
+            raise
+        parser.exit(2, f"site-sync: {missing}. Install site-sync with its cli extra.\n")
+    except CommandError as error:
+        parser.exit(2, f"site-sync: {error}\n")
+    except KeyboardInterrupt:
+        return 130
