@@ -21,7 +21,7 @@ def confirm(plan: Plan, verdicts: dict[Instance, dict[str, list[Finding]]], scra
             body = excerpt.as_plan(resources, document.terraform_version)
             (scratch / name).write_text(json.dumps(body))
 
-    report = external.run(
+    report, _ = external.run(
         "checkov.main",
         [
             *(f"--file={name}" for name in files.values()),

@@ -59,8 +59,8 @@ class Service:
             ["template", "metadata", "annotations", REVISION_LIMIT],
         )
         service = self._setting(["scaling", "max_instance_count"], SERVICE_LIMIT)
-        # A limit that is left out may plan as unknown, except in a v2 template.
-        if revision is UNKNOWN and self.resource.type == V2:
+        # A block that is left out plans as unknown, and the other limit then stands alone.
+        if revision is UNKNOWN and self.resource.items("template", "scaling"):
             return UNKNOWN
         limits = [int(limit) for limit in (revision, service) if str(limit).isdecimal()]
         return min(filter(None, limits), default=revision or None)

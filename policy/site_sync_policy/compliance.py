@@ -2,9 +2,9 @@
 
 import json
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from site_sync_policy import excerpt, external
 from site_sync_policy.external import ToolError
@@ -31,25 +31,41 @@ def scenarios() -> list[str]:
 def breaches(plan: Plan, scratch: Path) -> list[Breach]:
     """Run every scenario on what belongs to site-sync; raise ToolError if one did not run."""
     resources: dict[str, Resource] = {}
-    for resource in excerpt.belonging(plan):
+    for resource in excerpt.audited(plan):
         clash = f" in {resource.source}" if resource.address in resources else ""
         resources[resource.address + clash] = resource
     source = plan.instances[0].contract.source
     version = next(d.terraform_version for d in plan.documents if d.source == source)
     (scratch / "plan.json").write_text(json.dumps(excerpt.as_plan(resources, version)))
 
-    report = external.run(
+    report, log = external.run(
         "terraform_compliance.main",
         [f"--features={FEATURES}", "--planfile=plan.json", "--no-ansi", "--cucumber-json=out.json"],
         scratch / "out.json",
     )
-    steps = {s["name"]: s["steps"] for feature in report for s in feature["elements"]}
-    return [breach for title in scenarios() for breach in _breaches(title, steps.get(title, []))]
+    if "Unsupported terraform version" in log:
+        raise ToolError(
+            f"terraform-compliance does not support version {version}, which made {source}; "
+            "a newer release of it may."
+        )
+    statuses = {
+        scenario["name"]: {step["result"]["status"] for step in scenario["steps"]}
+        for feature in report
+        for scenario in feature["elements"]
+    }
+    found = list(_logged(log))
+    for title in scenarios():
+        if statuses.get(title) != {"passed"} and not any(b.scenario == title for b in found):
+            raise ToolError(f'terraform-compliance did not run the scenario "{title}".')
+    return found
 
 
-def _breaches(title: str, steps: list[dict[str, Any]]) -> list[Breach]:
-    results = [step["result"] for step in steps]
-    failures = [str(r.get("error_message")) for r in results if r["status"] == "failed"]
-    if not failures and {result["status"] for result in results} != {"passed"}:
-        raise ToolError(f'terraform-compliance did not run the scenario "{title}".')
-    return [Breach(title, " ".join(text.removeprefix("Failure:").split())) for text in failures]
+def _logged(log: str) -> Iterator[Breach]:
+    """Its report says only that a step failed; its log says on what."""
+    title = ""
+    for line in log.splitlines():
+        label, _, text = line.strip().partition(": ")
+        if label == "Scenario":
+            title = text
+        elif label == "Failure" and text:
+            yield Breach(title, text)

@@ -37,6 +37,17 @@ def belonging(plan: Plan) -> list[Resource]:
     return list(dict.fromkeys(filter(None, found)))
 
 
+def audited(plan: Plan) -> list[Resource]:
+    """The same, less each `_binding` or `_policy` that keeps the module's grants."""
+    offending = {r for i in plan.instances if i.known for r in _offending_grants(i)}
+    return [r for r in belonging(plan) if r in offending or not iam.is_authoritative(r)]
+
+
+def _offending_grants(instance: Instance) -> list[Resource]:
+    risky = [resource for resource, _, _ in [*iam.too_wide(instance), *iam.public(instance)]]
+    return risky + [resource for resource, _ in iam.erasers(instance)]
+
+
 def _belonging(instance: Instance) -> Iterator[Resource | None]:
     yield from (instance.contract, instance.queue, instance.job)
     yield from (instance.sink, instance.topic, instance.subscription)
@@ -50,8 +61,7 @@ def _belonging(instance: Instance) -> Iterator[Resource | None]:
         yield from iam.openers(instance, service.told["name"])
     for grant in iam.needed(instance):
         yield from iam.givers(instance, grant)
-    yield from (found[0] for found in iam.erasers(instance))
-    yield from (found[0] for found in [*iam.too_wide(instance), *iam.public(instance)])
+    yield from _offending_grants(instance)
     yield from iam.keys(instance)
     yield from doomed_queues(instance)
 

@@ -23,8 +23,8 @@ class ToolError(Exception):
         super().__init__(f"{problem} {WAY_OUT}")
 
 
-def run(module: str, arguments: list[str], report: Path) -> Any:
-    """Run `python -m module` beside `report`, and return the JSON that it writes there."""
+def run(module: str, arguments: list[str], report: Path) -> tuple[Any, str]:
+    """Run `python -m module` beside `report`; return the JSON that it writes there, and its log."""
     package = module.partition(".")[0]
     name = package.replace("_", "-")
     if not find_spec(package):
@@ -44,7 +44,7 @@ def run(module: str, arguments: list[str], report: Path) -> Any:
         raise ToolError(f"{name} did not finish in {TIME_LIMIT_SECONDS} s.") from None
     if done.returncode in (0, 1):
         try:
-            return json.loads(report.read_bytes())
+            return json.loads(report.read_bytes()), done.stdout
         except (OSError, ValueError):
             pass
     said = (done.stderr.strip() or done.stdout.strip() or "nothing").splitlines()[-1]

@@ -137,6 +137,10 @@ def keys(instance: Instance) -> list[Resource]:
     ]
 
 
+def is_authoritative(resource: Resource) -> bool:
+    return resource.type.endswith(("_iam_binding", "_iam_policy"))
+
+
 def bindings(resource: Resource) -> list[tuple[str, str]]:
     """The role and member of each unconditional grant in a `_member`, `_binding` or `_policy`."""
     entries = [resource.values]

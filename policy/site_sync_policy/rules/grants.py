@@ -50,8 +50,7 @@ def grants_private(instance: Instance) -> Iterator[Mismatch]:
 )
 def grants_not_erased(instance: Instance) -> Iterator[Mismatch]:
     for resource, grant in iam.erasers(instance):
-        found = "not among those that this resource is known to keep"
-        yield Mismatch(resource.address, str(grant), found, "kept")
+        yield Mismatch(resource.address, str(grant), "left out of this resource", "kept")
 
 
 @rule(

@@ -25,8 +25,9 @@ def job_target(instance: Instance) -> Iterator[Mismatch]:
         yield Mismatch(instance.contract.address, "The job", "missing", "in the plan")
         return
     url = instance.setting("SWEEP_URL")
+    method = job.get("http_target", "http_method") or "POST"
+    yield from equal(job.address, "http_method", method, "POST")
     for path, expected in {
-        "http_method": "POST",
         "uri": url + SWEEP_PATH,
         "oidc_token.audience": url,
         "oidc_token.service_account_email": instance.setting("SWEEP_ALLOWED_SAS"),

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from site_sync_policy import iam
-from site_sync_policy.cloud_run import Service, from_secret, namesakes, services
+from site_sync_policy.cloud_run import Service, from_secret, in_place, namesakes, services
 from site_sync_policy.plan import PREFIX, Instance
 from site_sync_policy.rules.rule import Mismatch, equal, is_number, rule, show
 
@@ -19,14 +19,16 @@ from site_sync_policy.rules.rule import Mismatch, equal, is_number, rule, show
 def service_present(instance: Instance) -> Iterator[Mismatch]:
     for role, told in instance.roles.items():
         if not any(service.role == role for service in services(instance)):
-            places = {
-                f"{r.get('project')}/{r.get('location')}" for r in namesakes(instance, told["name"])
+            regions = {
+                str(other.get("location"))
+                for other in namesakes(instance, told["name"])
+                if in_place(other, instance.project)
             }
             yield Mismatch(
                 instance.contract.address,
-                f"The {role} {show(told['name'])}",
-                f"only in {', '.join(sorted(places))}" if places else "in none of the files",
-                f"a Cloud Run service in {instance.project}/{instance.region}",
+                f"The {role} {show(told['name'])} of {instance.project}",
+                f"only in {', '.join(sorted(regions))}" if regions else "in none of the files",
+                f"a Cloud Run service in {instance.region}",
             )
 
 
@@ -93,12 +95,13 @@ def _differences(
     address: str, variables: list[dict[str, Any]], env: dict[str, str]
 ) -> Iterator[Mismatch]:
     counts = Counter(variable["name"] for variable in variables)
-    for name in sorted(env.keys() | counts.keys()):
-        if name not in env:  # its value may be anything, a secret too
-            yield Mismatch(address, name, "set", f"left out, as {PREFIX}* is the module's")
-        elif not counts[name]:
-            yield Mismatch(address, name, "missing", show(env[name]))
-        elif counts[name] > 1:
+    if missing := sorted(env.keys() - counts.keys()):
+        expected = show(env[missing[0]]) if len(missing) == 1 else "set as in the module's env"
+        yield Mismatch(address, _each_of(missing), "missing", expected)
+    if extra := sorted(counts.keys() - env.keys()):  # their values may be anything, secrets too
+        yield Mismatch(address, _each_of(extra), "set", f"left out: {PREFIX}* is the module's")
+    for name in sorted(counts.keys() & env.keys()):
+        if counts[name] > 1:
             yield Mismatch(address, name, f"set {counts[name]} times", f"{show(env[name])} once")
     for variable in variables:
         if (name := variable["name"]) not in env:
@@ -107,6 +110,10 @@ def _differences(
             yield Mismatch(address, name, "read from a secret", show(env[name]))
         else:
             yield from equal(address, name, variable.get("value"), env[name])
+
+
+def _each_of(names: list[str]) -> str:
+    return names[0] if len(names) == 1 else f"Each of {', '.join(names)}"
 
 
 @rule(

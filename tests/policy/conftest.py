@@ -1,0 +1,75 @@
+import argparse
+import json
+from typing import NamedTuple
+
+import pytest
+
+from site_sync_cli import check as command
+from tests.policy import cases, roots
+from tools.terraform import Workspace
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def report(self):
+        return json.loads(self.out)
+
+    @property
+    def rules(self):
+        return {finding["rule"] for finding in self.report["findings"]}
+
+
+@pytest.fixture
+def check(capsys):
+    """Run `site-sync check` in this process."""
+
+    def run(*arguments):
+        parser = argparse.ArgumentParser()
+        command.configure(parser)
+        status = command.run(parser.parse_args([str(argument) for argument in arguments]))
+        return Result(status, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def workspace(tmp_path_factory):
+    return Workspace(tmp_path_factory.mktemp("roots"))
+
+
+@pytest.fixture(scope="session")
+def sound_plan(workspace):
+    return roots.plan(workspace, "sound", cases.SOUND)
+
+
+@pytest.fixture(scope="session")
+def miswired_plan(workspace):
+    return roots.plan(workspace, "miswired", {k: case.root for k, case in cases.MISWIRED.items()})
+
+
+@pytest.fixture(scope="session")
+def plain_plan(workspace):
+    return roots.plan(workspace, "plain", {"app": cases.ROOT})
+
+
+@pytest.fixture(scope="session")
+def split_plans(workspace):
+    """The plan of a root with the module, and that of another with the service and a mistake."""
+    module = cases.ROOT.edit(roots.SERVICE, "").edit(cases.UID, "")
+    module_plan = roots.plan(workspace, "module-root", {"app": module})
+    (contract,) = (
+        change["change"]["after"]["input"]
+        for change in json.loads(module_plan.read_text())["resource_changes"]
+        if change["name"] == "contract"
+    )
+    service = (
+        roots.Root(f'variable "project" {{}}\n{roots.SERVICE}')
+        .env(json.dumps(contract["env"]))
+        .edit(cases.ACCOUNT, f'service_account = "{contract["service"]["service_account"]}"')
+        .edit(cases.TIMEOUT, 'timeout = "300s"')
+    )
+    return module_plan, roots.plan(workspace, "service-root", {"app": service})
