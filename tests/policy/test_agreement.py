@@ -93,7 +93,7 @@ def accepted_by_the_module(workspace, samples):
 
 
 def _refused(workspace, log):
-    """A validation names the caller's file; a precondition shows only in the saved plan."""
+    """An early refusal names the caller's file; a later one shows in the saved plan's checks."""
     if named := set(re.findall(r'"filename":"(sample\d+)\.tf\.json"', log)):
         return named
     checks = json.loads(workspace.run("validated", "show", "-json", "tfplan"))["checks"]

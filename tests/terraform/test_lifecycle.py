@@ -4,6 +4,9 @@ import json
 
 import pytest
 
+from site_sync_policy.plan import read
+from site_sync_policy.report import check
+from tests.policy.cases import MISWIRED_AFTER_APPLY, STAGED_SERVICE
 from tests.support.rest_store import rest_store
 from tools.terraform import TerraformError, Workspace
 
@@ -36,6 +39,14 @@ def changes(plan):
     ]
 
 
+def verdict(terraform, document, *, only_wiring=True):
+    """The ids of the broken rules, with any failed scenario or tool."""
+    path = terraform.path / "checked.json"
+    path.write_text(document)
+    report = check(read([str(path)]), only_wiring=only_wiring)
+    return {finding.rule for finding in report.findings} | {*report.breaches, *report.errors}
+
+
 def test_staging_applies_settles_survives_changes_and_is_destroyed(google):
     store, terraform = google
     terraform.run(STAGING, "init")
@@ -50,18 +61,29 @@ def test_staging_applies_settles_survives_changes_and_is_destroyed(google):
     settled = terraform.plan(STAGING)
     assert changes(settled) == []
 
+    assert not verdict(terraform, settled)
+    assert not verdict(terraform, terraform.run(STAGING, "show", "-json"))
+    state_file = (terraform.path / STAGING / "terraform.tfstate").read_text()
+    assert not verdict(terraform, state_file, only_wiring=False)
+    for rule, arguments in MISWIRED_AFTER_APPLY.items():
+        assert rule in verdict(terraform, terraform.plan(STAGING, "-refresh=false", *arguments))
+
     uid = store.get(API)["uid"]
-    service = 'module.environment.module.services["service"].google_cloud_run_v2_service.this'
-    terraform.run(STAGING, "apply", "-auto-approve", f"-replace={service}")
+    assert not verdict(terraform, terraform.plan(STAGING, f"-replace={STAGED_SERVICE}"))
+    terraform.run(STAGING, "apply", "tfplan")
     assert store.get(API)["uid"] != uid
     assert sorted(store.members(API, "roles/run.invoker")) == [SCHEDULER, TASK]
 
-    terraform.run(
-        STAGING, "apply", "-auto-approve", "-var=dedicated_worker=true", "-var=paused=true"
-    )
+    with_worker = terraform.plan(STAGING, "-var=dedicated_worker=true", "-var=paused=true")
+    assert not verdict(terraform, with_worker)
+    terraform.run(STAGING, "apply", "tfplan")
     assert store.members(API, "roles/run.invoker") == [SCHEDULER]
     assert store.members(WORKER, "roles/run.invoker") == [TASK]
     assert store.get(QUEUE)["state"] == store.get(JOB)["state"] == "PAUSED"
+
+    store.get(WORKER)["template"]["timeout"] = "300s"  # by hand, in the console
+    terraform.run(STAGING, "refresh", "-var=dedicated_worker=true", "-var=paused=true")
+    assert verdict(terraform, terraform.run(STAGING, "show", "-json")) == {"service-timeout"}
 
     terraform.run(STAGING, "destroy", "-auto-approve")
     assert store.resources.keys() == EXISTING

@@ -4,6 +4,8 @@ import subprocess
 
 import pytest
 
+from site_sync_policy.plan import read
+from site_sync_policy.report import check
 from tools.terraform import TerraformError, Workspace
 from tools.toolchain import REPO, TERRAFORM
 
@@ -45,3 +47,50 @@ def test_production_needs_a_notification_channel(terraform):
     terraform.run("environments/production", "init")
     with pytest.raises(TerraformError, match="production needs at least one"):
         terraform.plan("environments/production", "-var=notification_channels=[]")
+
+
+def test_opentofu_plans_both_environments_and_the_policy_holds(tmp_path):
+    # OpenTofu seeks the provider under its own registry's name, and follows only the last link.
+    (build,) = TERRAFORM.glob("plugins/*terraform.io/hashicorp/google/*/*")
+    mirrored = build.relative_to(TERRAFORM).as_posix().replace("terraform.io", "opentofu.org")
+    (tmp_path / mirrored).parent.mkdir(parents=True)
+    (tmp_path / mirrored).symlink_to(build)
+
+    tofu, plans = Workspace(tmp_path, "tofu"), []
+    for name in ("staging", "production"):
+        tofu.run(f"environments/{name}", "init", f"-plugin-dir={tmp_path / 'plugins'}")
+        plans.append(tmp_path / f"{name}.json")
+        plans[-1].write_text(tofu.plan(f"environments/{name}"))
+
+    report = check(read([str(plan) for plan in plans]))
+    assert (len(report.instances), report.findings, report.breaches) == (2, [], [])
+    assert report.errors == []
+
+
+@pytest.mark.parametrize(
+    ("timeout", "inputs", "message"),
+    [
+        (300, {}, "is 500,.*under 290.*Lower the budget"),
+        (3600, {}, "is 3600,.*to 1800.*to a worker"),
+        (540, {"retry": {"max_attempts": 3}}, "waits 90 s.*outlast the 540 s.*Raise retry"),
+        (540, {"sweep": {"stuck_after_seconds": 60}}, "is 60,.*7200 s.*Raise it"),
+    ],
+)
+def test_a_refusal_gives_the_value_the_limit_and_the_way_out(terraform, timeout, inputs, message):
+    call = inputs | {
+        "source": "./modules/site-sync",
+        "project_id": "acme-prod",
+        "project_number": "123456789012",
+        "region": "us-central1",
+        "service_uids": [],
+        "service": {
+            "name": "api",
+            "service_account": "api@acme-prod.iam.gserviceaccount.com",
+            "timeout_seconds": timeout,
+            "max_instances": 3,
+        },
+    }
+    (terraform.path / "main.tf.json").write_text(json.dumps({"module": {"site_sync": call}}))
+    terraform.run(".", "init")
+    with pytest.raises(TerraformError, match=message):
+        terraform.run(".", "plan", "-json")  # which does not wrap its lines
