@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from site_sync_policy.plan import PREFIX, Instance
@@ -127,6 +128,7 @@ def namesakes(instance: Instance, name: str) -> list[Resource]:
     return [r for r in instance.plan.of_type(V1, V2) if short_name(r.get("name")) == name]
 
 
+@lru_cache(maxsize=1)
 def services(instance: Instance) -> list[Service]:
     """An instance's service and worker, as far as the files hold them."""
     found = []

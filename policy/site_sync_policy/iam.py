@@ -2,12 +2,14 @@
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from site_sync_policy.cloud_run import V1, V2, in_place, services
-from site_sync_policy.plan import Instance
+from site_sync_policy.plan import Instance, Plan
 from site_sync_policy.resource import UNKNOWN, Resource, short_name
 
 # For each kind of target: the stems of its IAM resource types, and the argument that names it.
@@ -98,13 +100,12 @@ def too_wide(instance: Instance) -> Iterator[tuple[Resource, str, str]]:
     """Each role and member that is granted on a whole project or more, and should not be."""
     ours = [as_member(email) for email in callers(instance).values()]
     runtimes = _runtime_members(instance)
-    kinds = (f"{stem}_iam_{form}" for stem in WIDE_STEMS for form in FORMS)
-    for resource in instance.plan.of_type(*kinds):
+    for resource in _iam_resources(instance.plan, *WIDE_STEMS):
         for role, member in bindings(resource):
             # A runtime account is the host's, and has other work: only site-sync's roles count.
             our_role = role == ACCOUNT_USER or role.startswith("roles/cloudtasks.")
             covers_us = our_role and member in runtimes and in_place(resource, instance.project)
-            if resource.managed and (member in ours or covers_us):
+            if member in ours or covers_us:
                 yield resource, role, member
 
 
@@ -159,17 +160,25 @@ def _runtime_members(instance: Instance) -> list[str]:
     return sorted({as_member(told["service_account"]) for told in instance.roles.values()})
 
 
-def _all_of(instance: Instance, kind: str) -> Iterator[tuple[Resource, str]]:
-    for stem, argument in STEMS[kind].items():
-        for resource in instance.plan.of_type(*(f"{stem}_iam_{form}" for form in FORMS)):
-            if resource.managed:
-                yield resource, argument
+@lru_cache(maxsize=1)
+def _by_target(plan: Plan) -> dict[tuple[str, str], list[tuple[Resource, str]]]:
+    """Each IAM resource with the argument that names its target, by that target's kind and name."""
+    index = defaultdict(list)
+    for kind, stems in STEMS.items():
+        for stem, argument in stems.items():
+            for resource in _iam_resources(plan, stem):
+                index[kind, short_name(resource.get(argument))].append((resource, argument))
+    return dict(index)
+
+
+def _iam_resources(plan: Plan, *stems: str) -> list[Resource]:
+    kinds = (f"{stem}_iam_{form}" for stem in stems for form in FORMS)
+    return [resource for resource in plan.of_type(*kinds) if resource.managed]
 
 
 def _on(instance: Instance, kind: str, target: str) -> Iterator[Resource]:
-    for resource, argument in _all_of(instance, kind):
-        path = resource.get(argument)
-        if short_name(path) == target and (kind == "account" or _here(instance, resource, path)):
+    for resource, argument in _by_target(instance.plan).get((kind, target), []):
+        if kind == "account" or _here(instance, resource, resource.get(argument)):
             yield resource
 
 
@@ -189,9 +198,7 @@ def _maybe_on(instance: Instance, grant: Grant) -> Iterator[Resource]:
     """
     if grant.kind != "service":
         return
-    for resource, argument in _all_of(instance, "service"):
-        if resource.get(argument) is not UNKNOWN:
-            continue
+    for resource, argument in _by_target(instance.plan).get(("service", UNKNOWN), []):
         references = resource.expressions.get(argument, {}).get("references", [])
         named = {tuple(re.split(r"[.\[]", r)[:2]) for r in references if r.startswith((V1, V2))}
         for service in services(instance):

@@ -76,11 +76,11 @@ class Instance:
         """`service`, and `worker` if there is one."""
         return {"service": self.service} | ({"worker": self.worker} if self.worker else {})
 
-    @property
+    @cached_property
     def project(self) -> str:
         return self.setting("QUEUE").split("/")[1]
 
-    @property
+    @cached_property
     def region(self) -> str:
         return self.setting("QUEUE").split("/")[3]
 

@@ -100,7 +100,7 @@ def _total_backoff(queue: Resource) -> float | None:
     return float(
         sum(
             min(most, least * 2 ** min(retry - 1, doublings) * max(1, retry - doublings))
-            for retry in range(1, min(attempts, MOST_ATTEMPTS))
+            for retry in range(1, min(int(attempts), MOST_ATTEMPTS))
         )
     )
 
