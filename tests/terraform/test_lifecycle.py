@@ -1,6 +1,8 @@
 """The real provider applies the environments against a store that 404s on what does not exist."""
 
 import json
+import re
+import shutil
 
 import pytest
 
@@ -47,6 +49,43 @@ def verdict(terraform, document, *, only_wiring=True):
     return {finding.rule for finding in report.findings} | {*report.breaches, *report.errors}
 
 
+def plan_with_the_module_renamed(terraform):
+    renamed = shutil.copytree(
+        terraform.path / STAGING, terraform.path / f"{STAGING}2", symlinks=True
+    )
+    for path in renamed.glob("*.tf"):
+        path.write_text(re.sub(r'(module[. ]"?)environment', r"\1app", path.read_text()))
+    terraform.run(f"{STAGING}2", "init")
+    return terraform.plan(f"{STAGING}2", "-refresh=false")
+
+
+def plan_with_a_data_source(terraform):
+    """Another root's plan, which knows the worker only through a data source."""
+    root = terraform.path / "lookup"
+    root.mkdir()
+    (root / "main.tf").write_text("""
+      data "google_cloud_run_v2_service" "worker" {
+        project  = "acme-staging"
+        location = "us-central1"
+        name     = "sync-worker"
+      }
+      module "site_sync" {
+        source         = "../modules/site-sync"
+        project_id     = "acme-staging"
+        project_number = "210987654321"
+        region         = "us-central1"
+        service_uids   = []
+        service = {
+          name            = "sync-worker"
+          service_account = "api-runtime@acme-staging.iam.gserviceaccount.com"
+          timeout_seconds = 540
+          max_instances   = 3
+        }
+      }""")
+    terraform.run("lookup", "init")
+    return terraform.plan("lookup")
+
+
 def test_staging_applies_settles_survives_changes_and_is_destroyed(google):
     store, terraform = google
     terraform.run(STAGING, "init")
@@ -67,6 +106,7 @@ def test_staging_applies_settles_survives_changes_and_is_destroyed(google):
     assert not verdict(terraform, state_file, only_wiring=False)
     for rule, arguments in MISWIRED_AFTER_APPLY.items():
         assert rule in verdict(terraform, terraform.plan(STAGING, "-refresh=false", *arguments))
+    assert "queue-kept" in verdict(terraform, plan_with_the_module_renamed(terraform))
 
     uid = store.get(API)["uid"]
     assert not verdict(terraform, terraform.plan(STAGING, f"-replace={STAGED_SERVICE}"))
@@ -82,8 +122,11 @@ def test_staging_applies_settles_survives_changes_and_is_destroyed(google):
     assert store.get(QUEUE)["state"] == store.get(JOB)["state"] == "PAUSED"
 
     store.get(WORKER)["template"]["timeout"] = "300s"  # by hand, in the console
+    store.get(API)["urls"] = ["https://api-1.us-central1.run.app"]  # project_number was wrong
     terraform.run(STAGING, "refresh", "-var=dedicated_worker=true", "-var=paused=true")
-    assert verdict(terraform, terraform.run(STAGING, "show", "-json")) == {"service-timeout"}
+    drifted = terraform.run(STAGING, "show", "-json")
+    assert verdict(terraform, drifted) == {"service-timeout", "service-url"}
+    assert "service-timeout" in verdict(terraform, plan_with_a_data_source(terraform))
 
     terraform.run(STAGING, "destroy", "-auto-approve")
     assert store.resources.keys() == EXISTING
