@@ -47,7 +47,7 @@ class Attempt:
             raise
 
     async def _lease_and_run(self, db: AsyncConnection) -> Result | None:
-        connection = await db.run_sync(self._adopt)
+        connection = await db.run_sync(self._watch)
         session = self.store.fleet.sessions(bind=db, expire_on_commit=False, autobegin=True)
         seconds = self.lease_ends - time.monotonic()
         site = await self.store.lease(session, self.claim, self.token, seconds)
@@ -136,10 +136,8 @@ class Attempt:
         # The clock counts too, since a function that blocks the loop also holds up our timer.
         return self.stopped or self._seconds() > self.settings.budget_seconds
 
-    def _adopt(self, db: Connection) -> Connection:
-        """Make the connection transactional, and have its loss reported to this attempt."""
-        if db.dialect.detect_autocommit_setting(db.connection.dbapi_connection):  # type: ignore[arg-type]
-            db.execution_options(isolation_level=self.store.isolation)
+    def _watch(self, db: Connection) -> Connection:
+        """Have the loss of this connection reported to this attempt."""
         if not event.contains(db.engine, "handle_error", _report_outage):
             event.listen(db.engine, "handle_error", _report_outage)
         return db.execution_options(site_sync_attempt=self)

@@ -64,6 +64,14 @@ class Fleet:
             raise TypeError(f"The database is {engine.name}, but must be PostgreSQL or SQLite.")
         if isinstance(engine.pool, StaticPool):
             raise TypeError("Syncs cannot share one connection. Keep a SQLite database in a file.")
+        default = getattr(engine.dialect, "_on_connect_isolation_level", None)
+        if (
+            str(engine.get_execution_options().get("isolation_level", default)).upper()
+            == "AUTOCOMMIT"
+        ):
+            raise TypeError(
+                "A sync cannot be rolled back under AUTOCOMMIT. Give it another engine."
+            )
         return engine
 
     def parse_id(self, given: SiteId) -> SiteId:

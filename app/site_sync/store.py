@@ -40,7 +40,7 @@ class Store:
     def __init__(self, fleet: Fleet, settings: Settings) -> None:
         self.fleet, self.settings, self.engine = fleet, settings, fleet.engine()
         self._postgres = self.engine.name == "postgresql"
-        self.isolation: Any = "READ COMMITTED" if self._postgres else "SERIALIZABLE"
+        self._isolation: Any = "READ COMMITTED" if self._postgres else "SERIALIZABLE"
         self._lock_wait = settings.cleanup_seconds / 2
         self.key, self.c = key, c = fleet.key, fleet.table.c
 
@@ -65,7 +65,7 @@ class Store:
         )
 
         # Bookkeeping is no edit to a site, so the app's `onupdate` columns keep their values.
-        self._update = sa.update(fleet.table).values({col: col for col in c if col.onupdate})
+        self.update = sa.update(fleet.table).values({col: col for col in c if col.onupdate})
 
         # Deliveries run these, so they are built once.
         id_type = sa.BigInteger() if fleet.id_type is int else key.type
@@ -73,7 +73,7 @@ class Store:
         self._is_free = self.is_site & (c.sync_claim_id == bindparam("_claim")) & self.unleased
         self._is_held = self.is_site & (c.sync_lease_token == bindparam("_token"))
         self._lease = select(fleet.model).from_statement(
-            self._update.where(self._is_free)
+            self.update.where(self._is_free)
             .values(
                 sync_lease_token=bindparam("_token"),
                 sync_lease_expires_at=now_plus(bindparam("_seconds", type_=sa.Float)),
@@ -86,7 +86,7 @@ class Store:
         self._eager |= {
             r.key for r in mapper.relationships if r.lazy in ("joined", "subquery", False)
         }
-        held = self._update.where(self._is_held)
+        held = self.update.where(self._is_held)
         self._prove = held.values(sync_lease_token=c.sync_lease_token)
         self._release = held.values(_NO_LEASE)
         close = self._release.returning(c.consecutive_sync_failures).values(
@@ -112,7 +112,7 @@ class Store:
                 name = f"site-sync {self.fleet.table.fullname}"
                 await db.execute(select(func.pg_advisory_xact_lock(func.hashtext(name))))
             else:
-                await db.execute(self._update.where(sa.false()).values(_NO_LEASE))
+                await db.execute(self.update.where(sa.false()).values(_NO_LEASE))
             outstanding = await db.execute(select(func.count()).where(self.claimed))
             room = self.settings.max_outstanding - outstanding.scalar_one()
             if room <= 0:
@@ -203,7 +203,7 @@ class Store:
             await db.execute(self._release, {"_site": site_id, "_token": token})
 
     async def swap(self, claim: Claim, new: Claim) -> bool:
-        swap = self._update.where(self._is_free).values({**_NEW_CLAIM, "sync_claim_id": new.id})
+        swap = self.update.where(self._is_free).values({**_NEW_CLAIM, "sync_claim_id": new.id})
         async with self.transaction(self._lock_wait) as db:
             swapped = await db.execute(swap, {"_site": claim.site_id, "_claim": claim.id})
             return bool(swapped.rowcount)
@@ -223,7 +223,7 @@ class Store:
 
     async def claim_now(self, site_id: SiteId) -> tuple[bool, Claim | None]:
         """Return whether a claim was opened, and the site's open claim if it lacks a task."""
-        claim = self._update.where(self.is_site, ~self.claimed)
+        claim = self.update.where(self.is_site, ~self.claimed)
         claim = claim.values(last_sync_attempted_at=now_plus(0), **_NEW_CLAIM)
         query = select(self.key, self.c.sync_claim_id, self.c.sync_task_enqueued_at)
         async with self.transaction(CALLER_LOCK_WAIT_SECONDS) as db:
@@ -235,7 +235,7 @@ class Store:
         return opened, Claim(site_id=site[0], id=site.sync_claim_id) if unsent else None
 
     async def close_breaker(self, site_id: SiteId) -> None:
-        close = self._update.where(self.is_site).values(consecutive_sync_failures=0)
+        close = self.update.where(self.is_site).values(consecutive_sync_failures=0)
         async with self.transaction(CALLER_LOCK_WAIT_SECONDS) as db:
             if not (await db.execute(close, {"_site": site_id})).rowcount:
                 raise UnknownSite(site_id)
@@ -248,7 +248,7 @@ class Store:
     ) -> AsyncIterator[AsyncConnection]:
         async with self.engine.connect() as db:
             # Whatever the app's own level, a count must see what committed during a lock wait.
-            await db.execution_options(isolation_level=self.isolation)
+            await db.execution_options(isolation_level=self._isolation)
             with _busy_if_locked():
                 await self._limit_waits(db, lock_wait)
                 yield db
@@ -280,7 +280,7 @@ class Store:
 
     def _update_unlocked(self, sites: sa.Select[Any]) -> sa.Update:
         picked = sites.with_for_update(key_share=True, skip_locked=True).cte("picked")
-        update = self._update.where(self.key.in_(select(picked)))
+        update = self.update.where(self.key.in_(select(picked)))
         return update.returning(self.key, self.c.sync_repairs)
 
     def _per_cadence(self, value: Callable[[float], ColumnElement[Any]]) -> ColumnElement[Any]:

@@ -1,0 +1,20 @@
+"""What can be made to go wrong. Change any field while the cloud runs."""
+
+import random
+from dataclasses import dataclass, field
+
+
+@dataclass(kw_only=True)
+class Faults:
+    denied: set[str] = field(default_factory=set)  # IAM permissions, such as cloudtasks.tasks.get
+    call_seconds: float = 0  # latency of each call to Cloud Tasks
+    create_errors: float = 0  # share of CreateTask calls that fail
+    lost_replies: float = 0  # share that create their task and then fail
+    duplicates: float = 0  # share of attempts that are delivered twice at once
+    one_instance: bool = False  # every request lands on the first instance
+    keys_seconds: float = 0  # latency of a key download
+    keys_down: bool = False
+    dice: random.Random = field(default_factory=lambda: random.Random(0))
+
+    def strikes(self, share: float) -> bool:
+        return self.dice.random() < share

@@ -1,0 +1,95 @@
+"""Two ways to put an app on loopback: in this event loop, or as a process of its own."""
+
+import asyncio
+import json
+import os
+import socket
+import sys
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, suppress
+from typing import Any
+from unittest.mock import patch
+
+import uvicorn
+from starlette.types import ASGIApp
+
+GRACEFUL_SHUTDOWN_SECONDS = 5
+
+
+class StartupFailed(Exception):
+    """The app did not come up. uvicorn has logged why."""
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # they belong to the program around it
+
+
+@asynccontextmanager
+async def served(
+    app: ASGIApp, env: Mapping[str, str] | None = None, port: int = 0
+) -> AsyncIterator[str]:
+    """Serve `app`, whose lifespan starts with `env` set, and yield its URL."""
+    config = uvicorn.Config(app, port=port, log_config=None, timeout_graceful_shutdown=0)
+    config.load()
+    server = _Server(config)
+    server.lifespan = config.lifespan_class(config)
+    with patch.dict(os.environ, env or {}), suppress(SystemExit):
+        await server.startup()
+    if not server.started:
+        raise StartupFailed("The app did not start.")
+    try:
+        yield f"http://127.0.0.1:{server.servers[0].sockets[0].getsockname()[1]}"
+    finally:
+        await server.shutdown()
+
+
+class AppProcess:
+    """uvicorn serving `app`, given as module:name. It can be signalled, and started again."""
+
+    def __init__(
+        self, app: str, env: Mapping[str, str], on_event: Callable[[dict[str, Any]], object]
+    ) -> None:
+        self.app, self.env, self.on_event = app, env, on_event
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            self.port = free.getsockname()[1]
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.stderr = ""
+
+    async def start(self) -> None:
+        self.process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-m", "uvicorn", self.app, f"--port={self.port}"),
+            *("--log-level=warning", f"--timeout-graceful-shutdown={GRACEFUL_SHUTDOWN_SECONDS}"),
+            env=self.env,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.PIPE,
+        )
+        self._reading = asyncio.create_task(self._read())
+        while not self._reading.done():
+            with suppress(ConnectionError):
+                _, connection = await asyncio.open_connection("127.0.0.1", self.port)
+                return connection.close()
+            await asyncio.sleep(0.02)
+        raise StartupFailed(self.stderr)
+
+    async def stopped(self) -> None:
+        await self._reading
+
+    async def __aenter__(self) -> "AppProcess":
+        await self.start()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        with suppress(ProcessLookupError):
+            self.process.kill()
+        await self.stopped()
+
+    async def _read(self) -> None:
+        assert self.process.stdout
+        assert self.process.stderr
+        stderr = asyncio.create_task(self.process.stderr.read())
+        async for line in self.process.stdout:
+            self.on_event(json.loads(line))
+        self.stderr += (await stderr).decode()
+        await self.process.wait()
