@@ -1,0 +1,38 @@
+import asyncio
+import os
+from contextlib import AsyncExitStack
+from uuid import uuid4
+
+import asyncpg
+import pytest
+
+from tests.support.rig import Rig
+from tools.postgres import running_postgres
+
+os.environ["NO_PROXY"] = "*"  # every server in these tests is on loopback
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with running_postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def database_url(postgres):
+    """An empty database of its own for each test."""
+    name = f"test_{uuid4().hex}"
+
+    async def create():
+        admin = await asyncpg.connect(postgres.url().replace("+asyncpg", ""))
+        await admin.execute(f"CREATE DATABASE {name} STRATEGY file_copy")
+        await admin.close()
+
+    asyncio.run(create())
+    return postgres.url(name)
+
+
+@pytest.fixture
+async def rig(database_url, capsys):
+    async with AsyncExitStack() as stack:
+        yield await Rig.create(database_url, stack, capsys)

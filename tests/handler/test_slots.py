@@ -1,0 +1,101 @@
+"""All nine dispatches can land on one instance, which has three slots."""
+
+import asyncio
+import time
+
+from tests.support.rig import Gate, until
+
+SHORT_WAIT = {"slots": 1, "budget_seconds": 529.6}  # leaves 0.4 s to wait for a slot
+
+
+async def occupy(rig, *waiting, **settings):
+    gate = Gate()
+    await rig.claimed("running", *waiting, function=gate, **settings)
+    running = rig.deliver("running")
+    await gate.reached()
+    return gate, running
+
+
+async def test_no_more_syncs_run_than_there_are_slots_and_waiters_hold_no_connection(rig):
+    gate = Gate()
+    await rig.claimed(*"abcdefghi", function=gate)
+    answers = [rig.deliver(site) for site in "abcdefghi"]
+    await gate.reached(3)
+    await asyncio.sleep(0.3)
+    assert len(gate.entered) == rig.app_engine.pool.checkedout() == 3
+
+    gate.opened.set()
+    assert await asyncio.gather(*answers) == ["synced"] * 9
+
+
+async def test_a_sync_that_waited_still_gets_its_whole_budget(rig):
+    async def slow(session, site):
+        await asyncio.sleep(0.7)
+
+    await rig.claimed("a", "b", function=slow, slots=1, budget_seconds=1.3)
+    assert await rig.drain() == {"synced": 2}
+
+
+async def test_a_delivery_that_finds_no_slot_is_traded_for_a_later_task(rig):
+    gate, running = await occupy(rig, "a", **SHORT_WAIT)
+    old, before = rig.task("a"), time.time()
+
+    assert await rig.deliver("a") == "deferred"
+
+    new = rig.task("a")
+    assert new.name != old.name
+    assert before + 0.8 <= new.schedule_time.timestamp() <= time.time() + 0.8
+    site = await rig.site("a")
+    assert site.sync_task_enqueued_at is not None
+    assert site.consecutive_sync_failures == site.sync_repairs == 0
+
+    gate.opened.set()
+    await running
+    assert await rig.drain() == {"duplicate": 2, "synced": 1}
+
+
+async def test_a_running_claim_is_never_deferred(rig):
+    gate, running = await occupy(rig, **SHORT_WAIT)
+    assert await rig.deliver("running") == 409
+    gate.opened.set()
+    assert await running == "synced"
+
+
+async def test_a_closed_claim_is_never_deferred(rig):
+    gate, running = await occupy(rig, "closed", "deleted", **SHORT_WAIT)
+    await rig.sql("UPDATE sites SET sync_claim_id = NULL WHERE id = 'closed'")
+    await rig.sql("DELETE FROM sites WHERE id = 'deleted'")
+
+    answers = await asyncio.gather(rig.deliver("closed"), rig.deliver("deleted"))
+
+    assert (answers, len(rig.queued())) == (["duplicate", "vanished"], 3)
+    gate.opened.set()
+    await running
+
+
+async def test_a_deferral_gives_up_on_a_locked_row(rig):
+    gate, running = await occupy(rig, "a", slots=1, budget_seconds=539.4, cleanup_seconds=0.2)
+    async with rig.holding("UPDATE sites SET note = 'by the app' WHERE id = 'a'"):
+        assert await rig.deliver("a") == 409
+    gate.opened.set()
+    await running
+
+
+async def test_a_deferral_that_cannot_enqueue_leaves_the_claim_to_its_retry(rig):
+    gate, running = await occupy(rig, "a", **SHORT_WAIT)
+    rig.faults.create_errors = 1
+    assert await rig.deliver("a") == 500
+
+    gate.opened.set()
+    await running
+    assert await rig.deliver("a") == "synced"
+
+
+async def test_time_spent_before_admission_counts_against_the_wait(rig):
+    await rig.add("a")
+    await rig.start(**SHORT_WAIT)
+    await rig.sync.sync_now("a")
+    rig.faults.keys_seconds = 0.5
+
+    assert await rig.deliver("a") == "deferred"
+    await until(lambda: len(rig.queued()) == 2)

@@ -1,0 +1,189 @@
+"""An app with the handler in it, on real PostgreSQL, behind the local cloud."""
+
+import asyncio
+import json
+from contextlib import asynccontextmanager
+from datetime import timedelta
+
+import httpx
+from fastapi import FastAPI
+from sqlalchemy import ForeignKey, UniqueConstraint, insert, select, text
+from sqlalchemy.ext.asyncio import async_sessionmaker, create_async_engine
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+
+from site_sync import SiteSync, SyncState
+from site_sync_local.cloud import running_cloud
+from site_sync_local.hosts import served
+from site_sync_local.queue import site_of
+from site_sync_local.testing import SteppedCloud
+from site_sync_local.wiring import Wiring
+
+
+class Base(DeclarativeBase):
+    pass
+
+
+class Site(SyncState, Base):
+    __tablename__ = "sites"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    tier: Mapped[str] = mapped_column(default="pro")
+    note: Mapped[str | None]
+    edits: Mapped[int] = mapped_column(default=0, onupdate=text("sites.edits + 1"))
+
+
+class Write(Base):
+    """Something that a sync function stored."""
+
+    __tablename__ = "writes"
+    __table_args__ = (UniqueConstraint("once", deferrable=True, initially="DEFERRED"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    site_id: Mapped[str | None] = mapped_column(ForeignKey("sites.id", ondelete="CASCADE"))
+    value: Mapped[str] = mapped_column(default="synced")
+    once: Mapped[str | None]
+
+
+CADENCE = {timedelta(days=1): Site.tier == "pro", timedelta(days=30): Site.tier == "free"}
+
+
+async def write(session, site):
+    session.add(Write(site_id=site.id))
+
+
+async def fail(session, site):
+    await write(session, site)
+    await session.flush()
+    raise RuntimeError("The customer's site is down.")
+
+
+class Gate:
+    """A sync function that stops halfway until the test lets it go on."""
+
+    def __init__(self, before=None, after=write):
+        self.before, self.after = before, after
+        self.entered, self.opened = [], asyncio.Event()
+
+    async def __call__(self, session, site):
+        if self.before:
+            await self.before(session, site)
+        self.entered.append(site.id)
+        await self.opened.wait()
+        await self.after(session, site)
+
+    async def reached(self, times=1):
+        await until(lambda: len(self.entered) >= times)
+
+
+async def hold_row(session, site):
+    site.note = "held"
+    await session.flush()
+
+
+async def until(condition):
+    async with asyncio.timeout(60):
+        while not (await met if asyncio.iscoroutine(met := condition()) else met):  # noqa: ASYNC110
+            await asyncio.sleep(0.005)
+
+
+class Rig(SteppedCloud):
+    def __init__(self, url, stack, capsys):
+        self.url, self.stack, self.capsys = url, stack, capsys
+        self.engine = self.new_engine()
+        self.function = write
+        self._events = []
+
+    @classmethod
+    async def create(cls, url, stack, capsys):
+        rig = cls(url, stack, capsys)
+        async with rig.engine.begin() as db:
+            await db.run_sync(Base.metadata.create_all)
+        rig.http = await stack.enter_async_context(httpx.AsyncClient(verify=False, timeout=60))
+        return rig
+
+    def new_engine(self, **options):
+        engine = create_async_engine(self.url, **options)
+        self.stack.push_async_callback(engine.dispose)
+        return engine
+
+    async def start(
+        self,
+        function=write,
+        *,
+        instances=1,
+        wiring=None,
+        host=FastAPI,
+        model=Site,
+        cadence=CADENCE,
+        on_stalled=None,
+        engine_options=None,
+        **settings,
+    ):
+        async def current(session, site):
+            await self.function(session, site)
+
+        self.function = function
+        wiring = (wiring or Wiring()).with_settings(**settings)
+        cloud = await self.stack.enter_async_context(running_cloud(wiring))
+        for _ in range(instances):
+            self.app_engine = self.new_engine(**engine_options or {})
+            sessions = async_sessionmaker(self.app_engine)
+            self.sync = SiteSync(model, sessions, current, cadence=cadence, on_stalled=on_stalled)
+            self.app = host()
+            self.app.include_router(self.sync.router)
+            self.base_url = await self.stack.enter_async_context(served(self.app, cloud.env))
+            cloud.front.instances.append(self.base_url)
+        super().__init__(cloud, self.sync)
+
+    async def claimed(self, *ids, function=write, **options):
+        """Start, and leave these sites claimed, each with a task waiting."""
+        await self.add(*ids)
+        await self.start(function, **options)
+        assert (await self.sweep())["enqueued"] == len(ids)
+
+    async def add(self, *ids, **columns):
+        async with self.engine.begin() as db:
+            await db.execute(insert(Site), [{"id": site_id, **columns} for site_id in ids])
+
+    async def sql(self, statement, **values):
+        async with self.engine.begin() as db:
+            result = await db.execute(text(statement), values)
+            return result.scalars().all() if result.returns_rows else None
+
+    async def site(self, site_id):
+        async with self.engine.connect() as db:
+            return (await db.execute(select(Site).where(Site.id == site_id))).one()
+
+    async def writes(self):
+        return await self.sql("SELECT value FROM writes ORDER BY id")
+
+    @asynccontextmanager
+    async def holding(self, statement):
+        """Keep another transaction open, with the locks that `statement` takes."""
+        async with self.engine.begin() as db:
+            await db.execute(text(statement))
+            yield db
+
+    def task(self, site_id):
+        return self.queue.tasks[self._task_name(site_id)]
+
+    def queued(self):
+        return [site_of(task) for task in self.queue.tasks.values()]
+
+    def deliver(self, site_id):
+        """Begin one delivery. Await it for the outcome, or the status if there is none."""
+
+        async def answer(task):
+            delivery = await self.queue.deliver(task)
+            return delivery.outcome or delivery.status
+
+        return asyncio.create_task(answer(self.task(site_id)))
+
+    def token(self, route="task", **claims):
+        wiring = self.cloud.wiring
+        account, audience = wiring.setting(f"{route}_allowed_sas"), wiring.setting(f"{route}_url")
+        return self.cloud.keys.token(account, audience, **claims)
+
+    def events(self, name=None):
+        self._events += map(json.loads, self.capsys.readouterr().out.splitlines())
+        return [event for event in self._events if name in (None, event["event"])]
