@@ -28,12 +28,6 @@ async def install() -> None:
         packages = await rattler.solve(["conda-forge"], specs, virtual_packages=machine)
         await rattler.install(packages, prefix, show_progress=False)
 
-    # OpenTofu looks for the same provider under its own registry's name.
-    (mirror,) = (path for path in (TERRAFORM / "plugins").iterdir() if not path.is_symlink())
-    alias = mirror.with_name(mirror.name.replace("terraform.io", "opentofu.org"))
-    alias.unlink(missing_ok=True)
-    alias.symlink_to(mirror.name)
-
 
 if __name__ == "__main__":
     asyncio.run(install())

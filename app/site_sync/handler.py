@@ -12,6 +12,7 @@ from site_sync.fleet import Cadences, Fleet
 from site_sync.instance import Instance
 from site_sync.settings import Settings
 from site_sync.state import SiteId, SyncState
+from site_sync.store import Store
 
 SiteT = TypeVar("SiteT", bound=SyncState)
 
@@ -57,8 +58,8 @@ class SiteSync:
 
     async def reconnect(self, site_id: SiteId) -> None:
         """Close a site's breaker, so that sweeps claim it again when it is due."""
-        async with self._borrow() as instance:
-            await instance.store.close_breaker(self.fleet.parse_id(site_id))
+        store = self._instance.store if self._instance else Store(self.fleet, Settings.from_env())
+        await store.close_breaker(self.fleet.parse_id(site_id))
 
     async def _sweep(self, request: Request) -> Response:
         return await self._started.answer(request, self._started.sweep(request))

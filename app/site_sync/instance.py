@@ -10,7 +10,7 @@ from starlette.responses import JSONResponse
 
 from site_sync.delivery import Deliveries
 from site_sync.fleet import Fleet
-from site_sync.logs import Log
+from site_sync.logs import Log, describe
 from site_sync.queue import Queue
 from site_sync.settings import Settings
 from site_sync.state import Claim, Outcome, Result, SiteBusy, UnknownSite
@@ -33,7 +33,7 @@ class Instance:
 
     async def aclose(self) -> None:
         await self.deliveries.stop()
-        await self.queue.close()
+        await self.queue.aclose()
 
     async def sweep(self, request: Request) -> JSONResponse:
         token = request.headers.get("authorization", "")
@@ -66,7 +66,7 @@ class Instance:
         except SiteBusy:
             return JSONResponse({"error": "busy"}, 409)
         except Exception as error:
-            self.log.fault("A request failed.", error, **request.path_params)
+            self.log("ERROR", "site_sync_error", describe(error), **request.path_params)
             return JSONResponse({"error": "internal"}, 500)
 
 

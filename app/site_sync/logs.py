@@ -37,9 +37,6 @@ class Log:
         sys.stdout.write(json.dumps(entry | fields, default=str) + "\n")
         sys.stdout.flush()
 
-    def fault(self, message: str, error: BaseException, **fields: object) -> None:
-        self("ERROR", "site_sync_error", f"{message} {describe(error)}", **fields)
-
 
 def describe(error: BaseException) -> str:
     """One printable line of an error's text, less anything shaped like a credential."""

@@ -43,7 +43,7 @@ class Queue:
         credentials, _ = google.auth.default(scopes=Transport.AUTH_SCOPES)
         return cls(settings, Transport(credentials=credentials), credentials)
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         await self.client.transport.close()
 
     def task(self, claim: Claim) -> tasks_v2.Task:

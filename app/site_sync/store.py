@@ -54,13 +54,13 @@ class Store:
         self.due = sa.and_(
             ~self.claimed,
             ~self.stalled,
-            self._per_cadence(lambda s: attempted.is_(None) | (attempted <= _ago(s - early))),
+            self._per_cadence(lambda s: attempted.is_(None) | (attempted <= ago(s - early))),
         )
         self.overdue = ~self.stalled & self._per_cadence(
             lambda s: case(
-                (self.claimed, attempted < _ago(s)),
-                (attempted.is_(None), c.sync_tracked_since < _ago(s)),
-                else_=attempted < _ago(2 * s),
+                (self.claimed, attempted < ago(s)),
+                (attempted.is_(None), c.sync_tracked_since < ago(s)),
+                else_=attempted < ago(2 * s),
             )
         )
 
@@ -138,8 +138,8 @@ class Store:
     async def stuck(self) -> list[Claim]:
         """Quiet claims past the cutoff, which each repair doubles, up to a day."""
         first = self.settings.stuck_after_seconds
-        doubled = {n: _ago(first * 2**n) for n in range(32) if n == 0 or first * 2**n < DAY}
-        cutoff = case(doubled, value=self.c.sync_repairs, else_=_ago(max(first, DAY)))
+        doubled = {n: ago(first * 2**n) for n in range(32) if n == 0 or first * 2**n < DAY}
+        cutoff = case(doubled, value=self.c.sync_repairs, else_=ago(max(first, DAY)))
         return await self._claims((self.c.sync_task_enqueued_at < cutoff) & self.unleased)
 
     async def mark_sent(self, claims: Sequence[Claim]) -> None:
@@ -289,7 +289,7 @@ class Store:
         return case(*((matches, value(period.total_seconds())) for period, matches in cadences))
 
 
-def _ago(seconds: float) -> ColumnElement[Any]:
+def ago(seconds: float) -> ColumnElement[Any]:
     return select(now_plus(-seconds)).scalar_subquery()  # a subquery runs once, not once a row
 
 

@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from site_sync.logs import Log
 from site_sync.queue import Queue, QueueError
 from site_sync.state import Claim, SiteId
 from site_sync.store import Store
@@ -21,7 +20,7 @@ T = TypeVar("T")
 class Sweeper:
     store: Store
     queue: Queue
-    log: Log
+    log: Callable[..., None]
 
     async def sweep(self) -> dict[str, int]:
         started = time.monotonic()
@@ -86,5 +85,6 @@ class Sweeper:
 
         await asyncio.gather(*(work() for _ in claims[:CALLS_IN_FLIGHT]))
         if errors:
-            self.log.fault(f"Could not {verb} {len(errors)} of {len(claims)} tasks.", errors[0])
+            message = f"Could not {verb} {len(errors)} of {len(claims)} tasks. {errors[0]}"
+            self.log("ERROR", "site_sync_error", message)
         return answers, errors

@@ -4,6 +4,7 @@ import argparse
 import json
 import sys
 
+from site_sync_cli import plain
 from site_sync_policy.checkov import CHECKS
 from site_sync_policy.plan import PlanError, read
 from site_sync_policy.report import Report, check
@@ -38,9 +39,9 @@ def run(args: argparse.Namespace) -> int:
         print(json.dumps(report.as_json(), indent=2))
     else:
         for line in report.lines():
-            print(_as_text(line))
+            print(plain(line))
         for error in report.errors:
-            print(_as_text(f"site-sync check: {error}"), file=sys.stderr)
+            print(plain(f"site-sync check: {error}"), file=sys.stderr)
     return report.exit_code
 
 
@@ -55,8 +56,3 @@ def _report(plans: list[str], *, only_wiring: bool) -> Report:
         # Python's own status would be 1, a verdict, and the error's text could quote the plan.
         problem = f"{', '.join(plans)} could not be judged ({type(error).__name__})."
         return Report(errors=[f"{problem} Is it as Terraform wrote it?"])
-
-
-def _as_text(line: str) -> str:
-    """A value from a plan must not move the cursor, or start a line that CI takes as a command."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)

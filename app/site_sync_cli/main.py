@@ -5,7 +5,8 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from site_sync_cli import CommandError
+from site_sync_cli import CommandError, plain
+from site_sync_policy.plan import PlanError
 
 COMMANDS = {
     "check": "judge a Terraform plan before it is applied",
@@ -40,8 +41,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except ModuleNotFoundError as missing:
         if str(missing.name).partition(".")[0] not in CLI_EXTRA:
             raise
-        parser.exit(2, f"site-sync: {missing}. Install site-sync with its cli extra.\n")
-    except CommandError as error:
-        parser.exit(2, f"site-sync: {error}\n")
+        problem = f"{missing}. Install site-sync with its cli extra."
+    except (CommandError, PlanError) as error:
+        problem = str(error)
     except KeyboardInterrupt:
         return 130
+    print(f"site-sync: {plain(problem)}", file=sys.stderr)
+    return 2

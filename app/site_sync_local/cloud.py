@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import NoReturn
 
@@ -26,6 +26,7 @@ class LocalCloud:
         self.front = Front(wiring, self.keys, self.faults)
         self.queue = LocalQueue(wiring, self.front, self.faults)
         self.api = TasksApi(self.queue)
+        self.on_failed_tick: Callable[[int], object] = lambda status: None
         self.env = {
             **wiring.env,
             "SITE_SYNC_LOCAL_TASKS_ADDRESS": self.api.address,
@@ -41,7 +42,8 @@ class LocalCloud:
         """Tick now and then every interval, with the job's one retry."""
         while True:
             next_tick = time.monotonic() + float(self.wiring.setting("sweep_interval_seconds"))
-            if not self.wiring.job_paused and not (await self.tick()).is_success:
+            if not self.wiring.job_paused and not (response := await self.tick()).is_success:
+                self.on_failed_tick(response.status_code)
                 await asyncio.sleep(self.wiring.job_retry_after)
                 await self.tick()
             await asyncio.sleep(next_tick - time.monotonic())

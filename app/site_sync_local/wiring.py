@@ -47,8 +47,8 @@ class Wiring:
 
     @classmethod
     def from_plan(cls, instance: Instance) -> Self:
-        if instance.queue is None or instance.job is None:
-            raise PlanError(f"{instance.address} has no queue or no scheduler job.")
+        if not instance.known or instance.queue is None or instance.job is None:
+            raise PlanError(f"{instance.address} is incomplete. Run `site-sync check` on the plan.")
         queue, job = instance.queue.values, instance.job.values
         retry, target = queue["retry_config"][0], job["http_target"][0]
         return cls(

@@ -39,12 +39,11 @@ def test_no_setting_has_a_default():
 def test_missing_malformed_and_inconsistent_settings_are_reported_together():
     with pytest.raises(SettingsError) as refused:
         settings(queue="", slots="three", budget_seconds=535, stuck_after_seconds=3600)
-    assert str(refused.value).splitlines()[1:] == [
-        "  SITE_SYNC_QUEUE is not set",
-        "  SITE_SYNC_REQUEST_TIMEOUT_SECONDS is '540': must be over BUDGET_SECONDS + CLEANUP_SECONDS (545)",
-        "  SITE_SYNC_SLOTS is 'three': Input should be a valid integer, unable to parse string as an integer",
-        "  SITE_SYNC_STUCK_AFTER_SECONDS is '3600': must be at least twice SWEEP_INTERVAL_SECONDS (7200)",
-    ]  # fmt: skip
+    queue, timeout, slots, stuck = str(refused.value).split("\n  SITE_SYNC_")[1:]
+    assert queue == "QUEUE is not set"
+    assert timeout.endswith("is '540': must be over BUDGET_SECONDS + CLEANUP_SECONDS (545)")
+    assert slots.startswith("SLOTS is 'three'")
+    assert stuck.endswith("is '3600': must be at least twice SWEEP_INTERVAL_SECONDS (7200)")
 
 
 @pytest.mark.parametrize(

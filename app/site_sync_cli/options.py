@@ -1,0 +1,60 @@
+"""Options that several commands share."""
+
+import argparse
+import math
+from collections.abc import Callable
+from typing import TypeVar
+
+from site_sync_cli import CommandError
+from site_sync_local.wiring import Wiring
+from site_sync_policy.plan import read
+
+N = TypeVar("N", int, float)
+
+
+def add_app(parser: argparse.ArgumentParser, *, required: bool = True) -> None:
+    parser.add_argument(
+        "--app",
+        required=required,
+        metavar="MODULE:NAME",
+        help="your SiteSync, or the FastAPI app in the same module",
+    )
+    parser.add_argument(
+        "--app-dir", default=".", metavar="DIR", help="where to import it from (default: here)"
+    )
+    add_plan(parser)
+
+
+def add_plan(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--plan",
+        metavar="FILE",
+        help="take the settings from `terraform show -json` of a plan or state; - reads stdin",
+    )
+    parser.add_argument("--queue", metavar="NAME", help="which instance, if the plan has several")
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def positive(kind: Callable[[str], N], most: float = 1e12) -> Callable[[str], N]:
+    def number(text: str) -> N:
+        if not (0 < (value := kind(text)) <= most and math.isfinite(value)):
+            raise argparse.ArgumentTypeError(f"{text} must be over 0 and at most {most:g}")
+        return value
+
+    return number
+
+
+def planned(args: argparse.Namespace) -> Wiring | None:
+    """The wiring in `--plan`, if one was given."""
+    if not args.plan:
+        return None
+    wirings = [Wiring.from_plan(instance) for instance in read([args.plan]).instances]
+    queues = {wiring.setting("queue"): wiring for wiring in wirings}
+    wanted = (args.queue or "").strip().lower()
+    chosen = [w for queue, w in queues.items() if wanted in ("", queue, queue.split("/")[-1])]
+    if len(chosen) != 1:
+        raise CommandError(f"Choose one of these with --queue: {', '.join(queues)}.")
+    return chosen[0]

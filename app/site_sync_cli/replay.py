@@ -1,0 +1,60 @@
+"""Give a new task to every open claim whose task is gone or was never sent.
+
+It asks the queue about each claim first, so it is safe to run at any time, and twice.
+"""
+
+import argparse
+from contextlib import aclosing
+
+from site_sync import SiteSync
+from site_sync.queue import Queue
+from site_sync.store import Store
+from site_sync.sweep import Sweeper
+from site_sync_cli import CommandError, options, target
+from site_sync_cli.terminal import Answer, say, show, table
+
+LISTED = 20
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    options.add_app(parser)
+    options.add_json(parser)
+    parser.add_argument("--dry-run", action="store_true", help="list them and change nothing")
+
+
+def run(args: argparse.Namespace) -> int:
+    async def work(_: SiteSync, store: Store) -> Answer:
+        async with aclosing(Queue.connect(store.settings)) as queue:
+            sweeper = Sweeper(store=store, queue=queue, log=lambda *_, **__: None)
+            return await replay(sweeper, dry_run=args.dry_run)
+
+    settings = target.load_settings(args, needs_queue=True)
+    show(args, target.with_database(args, settings, work), render)
+    return 0
+
+
+async def replay(sweeper: Sweeper, *, dry_run: bool) -> Answer:
+    store = sweeper.store
+    quiet, unsent = await store.quiet(), await store.unsent()
+    gone, errors = await sweeper.find_lost(quiet)
+    if errors:
+        raise CommandError(f"Changed nothing: {len(errors)} look-ups failed. {errors[0]}")
+    lost = [claim.site_id for claim in gone]
+    if not dry_run:
+        lost = await sweeper.repair(gone)
+        if errors := await sweeper.enqueue(await store.unsent()):
+            raise CommandError(f"{len(errors)} claims still need a task. {errors[0]}")
+    return {
+        "dry_run": dry_run,
+        "lost": [str(site_id) for site_id in lost],
+        "unsent": [str(claim.site_id) for claim in unsent],
+        "still_queued": len(quiet) - len(gone),
+    }
+
+
+def render(answer: Answer) -> None:
+    rows = [(site_id, kind) for kind in ("lost", "unsent") for site_id in answer[kind]]
+    if rows:
+        table(["Site", "Its task was"], rows[:LISTED] + [("…", "")] * (len(rows) > LISTED))
+    verb = "Would enqueue" if answer["dry_run"] else "Enqueued"
+    say(f"{verb} {len(rows):,}; left {answer['still_queued']:,} that the queue still holds.")

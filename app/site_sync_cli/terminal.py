@@ -1,0 +1,60 @@
+"""Tables and lines for people, JSON for machines."""
+
+import argparse
+import json
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from site_sync_cli import plain
+
+Answer = dict[str, Any]
+
+console = Console(markup=False, emoji=False, highlight=False)
+
+
+def show(args: argparse.Namespace, answer: Answer, render: Callable[[Answer], object]) -> None:
+    if args.json:
+        print(json.dumps(answer, indent=2, default=str))
+    else:
+        render(answer)
+
+
+def say(text: str, style: str = "") -> None:
+    console.print(Text(plain(text), style), soft_wrap=True)
+
+
+def table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
+    """A heading that starts with > is set to the right."""
+    grid = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for heading in headings:
+        side: Any = "right" if heading.startswith(">") else "left"
+        grid.add_column(heading.lstrip(">"), justify=side, overflow="fold")
+    for row in rows:
+        grid.add_row(*map(_cell, row))
+    console.print(grid, "")
+
+
+def span(seconds: float) -> str:
+    for unit, size in (("d", 86_400), ("h", 3600), ("min", 60)):
+        if seconds >= size and (seconds >= 2 * size or seconds % size == 0):
+            return f"{round(seconds / size, 1):g} {unit}"
+    return f"{seconds:.3g} s"
+
+
+def utc(time: datetime | None) -> datetime | None:
+    """SQLite hands back UTC with no zone."""
+    return time and time.replace(tzinfo=time.tzinfo or UTC).astimezone(UTC)
+
+
+def _cell(value: object) -> Text:
+    if isinstance(value, Text):
+        return value
+    if isinstance(value, datetime):
+        return Text(f"{utc(value):%Y-%m-%d %H:%M} UTC")
+    return Text("" if value is None else f"{value:,}" if type(value) is int else plain(value))
