@@ -1,8 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
-UV_INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraints constraints.txt
+UV_INSTALL := $(BIN)/uv pip install --quiet --constraints constraints.txt
 
-.PHONY: setup demo test lint lock clean
+.PHONY: setup demo test campaign mutants bench lint lock clean
 
 setup: .tools/.installed
 
@@ -11,6 +11,18 @@ demo: setup
 
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+
+campaign: setup
+	$(BIN)/python -m tests.faults.campaign
+
+mutants: setup
+	$(BIN)/python -m tests.faults.mutants
+
+# The peers go into an environment of their own.
+bench: setup
+	@$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .tools/bench
+	@$(UV_INSTALL) --python .tools/bench --editable ".[cli]" --group bench
+	.tools/bench/bin/python -m bench $(ONLY)
 
 lint: setup
 	$(BIN)/ruff check
@@ -28,7 +40,7 @@ clean:
 	@echo "Installing Python packages into .venv"
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "site-sync needs Python 3.11+; try make PYTHON=python3.11")'
 	@test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/pip install --quiet uv==0.14.0; }
-	@$(UV_INSTALL) --editable ".[cli,policy]" --group dev
+	@$(UV_INSTALL) --python .venv --editable ".[cli,policy]" --group dev
 	@touch $@
 
 .tools/.installed: .venv/.installed tools/toolchain.py

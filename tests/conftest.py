@@ -1,6 +1,8 @@
 import asyncio
 import os
+import shutil
 from contextlib import AsyncExitStack
+from pathlib import Path
 from uuid import uuid4
 
 import asyncpg
@@ -8,6 +10,7 @@ import pytest
 
 from tests.support.rig import Rig
 from tools.postgres import running_postgres
+from tools.terraform import Workspace
 
 os.environ["NO_PROXY"] = "*"  # every server in these tests is on loopback
 
@@ -36,3 +39,13 @@ def database_url(postgres):
 async def rig(database_url, capsys):
     async with AsyncExitStack() as stack:
         yield await Rig.create(database_url, stack, capsys)
+
+
+@pytest.fixture(scope="session")
+def small_plan(tmp_path_factory):
+    """The path of a real plan of three instances of the module in one project."""
+    terraform = Workspace(tmp_path_factory.mktemp("plan"))
+    shutil.copy(Path(__file__).with_name("support") / "instances.tf", terraform.path)
+    terraform.run(".", "init")
+    (terraform.path / "plan.json").write_text(terraform.plan("."))
+    return terraform.path / "plan.json"

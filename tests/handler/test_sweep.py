@@ -3,16 +3,12 @@
 import asyncio
 import json
 from bisect import bisect_left
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
 import pytest
 from sqlalchemy import event
 
-from tests.support.rig import Gate, Site, hold_row, until
-
-
-def ago(**duration):
-    return datetime.now(UTC) - timedelta(**duration)
+from tests.support.rig import Gate, Site, ago, hold_row, until
 
 
 def names(count):

@@ -3,7 +3,7 @@
 import asyncio
 import json
 from contextlib import asynccontextmanager
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import httpx
 from fastapi import FastAPI
@@ -78,6 +78,10 @@ class Gate:
 async def hold_row(session, site):
     site.note = "held"
     await session.flush()
+
+
+def ago(**duration):
+    return datetime.now(UTC) - timedelta(**duration)
 
 
 async def until(condition):

@@ -1,0 +1,145 @@
+"""sync, reconnect, replay and doctor."""
+
+from dataclasses import replace
+
+import pytest
+from fastapi import FastAPI
+
+from site_sync_local.hosts import served
+from site_sync_local.wiring import Wiring
+from tests.support.rig import Gate
+
+OTHER_ACCOUNT = "other@local-project.iam.gserviceaccount.com"
+
+
+async def test_sync_enqueues_a_site_once(rig, cli):
+    await rig.add("a", tier="trial")
+    await rig.start()
+
+    assert (await cli("sync", "a", "--json", env=rig.cloud.env)).json["claimed"] is True
+    assert "already has an open claim" in (await cli("sync", "a", env=rig.cloud.env)).out
+    assert (await cli("sync", "b", env=rig.cloud.env)).refused("No site has the id 'b'")
+    assert await rig.drain() == {"synced": 1}
+
+
+async def test_reconnect_needs_no_queue(rig, cli):
+    await rig.add("a", consecutive_sync_failures=7)
+    assert (await cli("reconnect", "a")).status == 0
+    assert (await rig.site("a")).consecutive_sync_failures == 0
+
+
+@pytest.mark.parametrize("command", [["sync", "a"], ["replay"], ["doctor"]])
+async def test_commands_that_need_the_queue_never_guess_it(rig, cli, command):
+    await rig.add("a")
+    assert (await cli(*command)).refused("needs the real queue")
+    assert (await cli(*command, env=Wiring().env)).refused("needs Google credentials")
+    assert (await rig.site("a")).sync_claim_id is None
+
+
+async def test_replay_repairs_what_is_gone_and_only_once(rig, cli):
+    gate = Gate()
+    await rig.claimed("dead", function=gate)
+    rig.faults.denied.add("run.routes.invoke")
+    await rig.drain()
+    rig.faults.denied.clear()
+    await rig.add("lost", "queued", "running")
+    await rig.sweep()
+    await rig.add("unsent", sync_claim_id="1")
+    running = rig.deliver("running")
+    await gate.reached()
+    rig.lose("lost")
+    rig.lose("running")
+    expected = {"lost": ["dead", "lost"], "unsent": ["unsent"], "still_queued": 1}
+
+    dry = await cli("replay", "--dry-run", "--json", env=rig.cloud.env)
+    assert (dry.json, rig.queued()) == (expected | {"dry_run": True}, ["queued"])
+    real = (await cli("replay", "--json", env=rig.cloud.env)).json
+    assert real | {"lost": sorted(real["lost"])} == expected | {"dry_run": False}
+    assert "Enqueued 0; left 4" in (await cli("replay", env=rig.cloud.env)).out
+
+    gate.opened.set()
+    assert (await running, await rig.drain()) == ("synced", {"synced": 4})
+
+
+async def test_replay_changes_nothing_if_it_cannot_ask_the_queue(rig, cli):
+    await rig.claimed("a")
+    rig.faults.denied.add("cloudtasks.tasks.get")
+    assert (await cli("replay", env=rig.cloud.env)).refused("roles/cloudtasks.viewer")
+    assert (await rig.site("a")).sync_repairs == 0
+
+
+async def doctor(rig, cli, *flags, **settings):
+    env = replace(rig.cloud.wiring, env=rig.cloud.env).with_settings(**settings).env
+    ran = await cli("doctor", "--json", *flags, env=env)
+    assert ran.status == int(not ran.json["healthy"])
+    assert rig.queue.tasks == {}
+    return ran.json["fault"], ran.json["detail"]
+
+
+@pytest.fixture
+async def live(rig):
+    await rig.add("a")
+    await rig.start()
+    rig.queue.resume()
+    return rig
+
+
+async def test_doctor_passes_sound_wiring_and_touches_no_site(live, cli):
+    fault, _ = await doctor(live, cli)
+    assert fault is None
+    assert "vanished" in [delivery.outcome for delivery in live.queue.deliveries]
+    assert (await live.site("a")).last_sync_attempted_at is None
+
+
+@pytest.mark.parametrize(
+    ("permission", "expected", "role"),
+    [
+        ("cloudtasks.tasks.create", "grant", "roles/cloudtasks.enqueuer"),
+        ("cloudtasks.tasks.get", "grant", "roles/cloudtasks.viewer"),
+        ("run.routes.invoke", "grant", "roles/run.invoker"),
+        ("iam.serviceAccounts.actAs", "act_as", "roles/iam.serviceAccountUser"),
+    ],
+)
+async def test_doctor_names_a_missing_grant(live, cli, permission, expected, role):
+    live.faults.denied.add(permission)
+    fault, detail = await doctor(live, cli)
+    assert fault == expected
+    assert role in detail
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"task_url": "https://typo.run.app"}, "url"),
+        ({"task_service_account": OTHER_ACCOUNT, "task_allowed_sas": OTHER_ACCOUNT}, "allow_list"),
+        ({"queue": "projects/p/locations/l/queues/typo"}, "queue"),
+    ],
+)
+async def test_doctor_names_a_setting_that_the_service_does_not_share(
+    live, cli, settings, expected
+):
+    assert (await doctor(live, cli, **settings))[0] == expected
+
+
+async def test_doctor_names_a_wrong_audience(rig, cli):
+    await rig.start(task_url="https://what-the-handler-expects.run.app")
+    rig.queue.resume()
+    reachable = rig.cloud.wiring.setting("sweep_url")
+    assert (await doctor(rig, cli, task_url=reachable))[0] == "audience"
+
+
+@pytest.mark.parametrize("accepts_anything", [False, True])
+async def test_doctor_notices_a_service_without_the_handler(live, cli, accepts_anything):
+    app = FastAPI()
+    if accepts_anything:
+        app.api_route("/{path:path}", methods=["POST", "PUT"])(lambda: "Hello")
+    async with served(app) as url:
+        live.cloud.front.instances[:] = [url]
+        assert (await doctor(live, cli))[0] == "url"
+
+
+async def test_doctor_tells_a_sick_service_and_a_paused_queue_from_miswiring(live, cli):
+    live.faults.keys_down = True
+    assert (await doctor(live, cli))[0] == "service"
+    live.queue.pause()
+    assert (await doctor(live, cli, "--timeout=0.2"))[0] == "dispatch"

@@ -1,0 +1,166 @@
+"""status, why and capacity, which need only the database."""
+
+import pytest
+
+from tests.support.rig import Gate, ago, fail
+
+OPEN = {"sync_claim_id": "1", "last_sync_attempted_at": ago(minutes=5)}
+SENT = OPEN | {"sync_task_enqueued_at": ago(minutes=5)}
+OLD = {"last_sync_attempted_at": ago(hours=3), "sync_task_enqueued_at": ago(hours=3)}
+DONE = {"last_sync_attempted_at": ago(hours=1), "last_sync_seconds": 500}
+VERDICTS = {
+    "not_due": DONE | {"last_sync_outcome": "synced"},
+    "failed": DONE | {"last_sync_outcome": "failed", "last_sync_error": "HTTP 500"},
+    "over_budget": DONE | {"last_sync_outcome": "over_budget"},
+    "due": {},
+    "no_cadence": {"tier": "trial"},
+    "breaker_open": {"consecutive_sync_failures": 7},
+    "not_enqueued": OPEN,
+    "queued": SENT,
+    "running": SENT | {"sync_lease_token": "t", "sync_lease_expires_at": ago(hours=-1)},
+    "died_mid_run": SENT | {"sync_lease_token": "t", "sync_lease_expires_at": ago(minutes=1)},
+    "lost": SENT | OLD,
+}
+
+
+async def test_why_gives_each_state_its_verdict_and_a_next_step(rig, cli):
+    for name, columns in VERDICTS.items():
+        await rig.add(name, **columns)
+    for name in VERDICTS:
+        answer = (await cli("why", name, "--json")).json
+        assert answer["verdict"] == name
+        assert answer["next_step"]
+    assert "HTTP 500" in (await cli("why", " failed\n")).out
+
+
+async def test_why_knows_which_due_sites_the_cap_holds_back(rig, cli):
+    await rig.add("open", **SENT)
+    await rig.add("first", last_sync_attempted_at=ago(days=3))
+    await rig.add("second", last_sync_attempted_at=ago(days=2))
+    cap = {"SITE_SYNC_MAX_OUTSTANDING": "2"}
+
+    assert (await cli("why", "first", "--json", env=cap)).json["verdict"] == "due"
+    assert (await cli("why", "second", "--json", env=cap)).json["verdict"] == "behind_the_cap"
+
+
+async def test_why_does_not_call_a_moving_backlog_lost(rig, cli):
+    gate = Gate()
+    await rig.claimed("a", "b", function=gate)
+    await rig.advance(hours=3)
+    answer = rig.deliver("a")
+    await gate.reached()
+
+    assert (await cli("why", "b", "--json")).json["verdict"] == "queued"
+    gate.opened.set()
+    await answer
+
+
+async def test_text_from_a_site_stays_text_in_the_terminal(rig, cli):
+    hostile = "[bold]x[/bold] :smile: \x1b[2J {site}"
+    await rig.add(hostile, last_sync_attempted_at=ago(days=9))
+    await rig.add("a", **VERDICTS["failed"] | {"last_sync_error": hostile})
+
+    for ran in (await cli("why", "a"), await cli("why", hostile), await cli("status")):
+        assert "[bold]x[/bold] :smile: \\x1b[2J {site}" in ran.out
+        assert "\x1b" not in ran.out
+
+
+async def test_status_counts_states_outcomes_and_the_overdue(rig, cli):
+    for name, columns in VERDICTS.items():
+        await rig.add(name, **columns)
+    await rig.add("late", last_sync_attempted_at=ago(days=3))
+    await rig.add("later", last_sync_attempted_at=ago(days=4))
+
+    answer = (await cli("status", "--json", "--limit=1")).json
+
+    singles = set(VERDICTS) - {"failed", "over_budget"}
+    assert answer["states"] == dict.fromkeys(singles, 1) | {"not_due": 3, "due": 3}
+    assert answer["last_outcomes"] == {"none_yet": 10, "synced": 1, "failed": 1, "over_budget": 1}
+    assert (answer["sites"], answer["overdue"]) == (13, 2)
+    assert [site["site_id"] for site in answer["most_overdue"]] == ["later"]
+
+
+async def test_status_sets_durations_against_the_budget(rig, cli):
+    assert "0 sites" in (await cli("status")).out
+    await rig.sql(
+        "INSERT INTO sites (id, tier, edits, last_sync_seconds)"
+        " SELECT n, 'pro', 0, n * 5 FROM generate_series(1, 100) n"
+    )
+
+    durations = (await cli("status", "--json")).json["durations"]
+
+    assert (durations["p50"], durations["p95"], durations["max"]) == (250, 475, 500)
+    assert [bucket["sites"] for bucket in durations["histogram"]] == [
+        0,
+        4,
+        5,
+        15,
+        25,
+        25,
+        15,
+        10,
+        1,
+    ]
+    assert "p95 475 s (95%)" in (await cli("status")).out
+
+
+async def test_capacity_measures_the_fleet_that_sweeps_would_claim(rig, cli):
+    await rig.add("a", "b", last_sync_seconds=432)
+    await rig.add("untimed")
+    await rig.add(*"uvwxyz", tier="free")
+    await rig.add("stalled", consecutive_sync_failures=7, last_sync_seconds=1)
+    await rig.add("no cadence", tier="trial", last_sync_seconds=1)
+
+    answer = (await cli("capacity", "--json")).json
+    assert (answer["fits"], answer["syncs_a_day"]) == (True, 3.2)
+    assert answer["limits"][0]["needs"] == 3.2 * 432 / 86_400
+
+    grown = await cli("capacity", "--sites=9000")
+    assert grown.status == 1
+    assert "Raise max_instances to 6" in grown.out
+
+
+@pytest.mark.parametrize(
+    ("flags", "fits", "binds", "advice"),
+    [
+        ("--sites=600 --seconds=388", True, "one_instance", None),
+        ("--sites=1000 --seconds=388", False, "one_instance", "Add a worker"),
+        ("--sites=1000 --seconds=388 --worker", True, "slots", None),
+        ("--sites=3000 --seconds=388 --worker", False, "slots", "max_instances to 5"),
+        ("--sites=3000 --seconds=388 --worker --instances=5", True, "slots", None),
+        ("--sites=48000 --seconds=1", False, "outstanding_cap", "max_outstanding to 2000"),
+        ("--sites=48000 --seconds=1 --interval-minutes=15", True, "outstanding_cap", None),
+        ("--sites=1 --seconds=600", False, "budget", "sync_budget_seconds"),
+        ("--sites=1 --seconds=1 --cadence-hours=0.5", False, "sweep_interval", "interval_minutes"),
+    ],
+)
+async def test_capacity_names_the_limit_that_binds(cli, flags, fits, binds, advice):
+    ran = await cli("capacity", "--json", *flags.split(), app=None)
+    assert (ran.status, ran.json["fits"], ran.json["binds"]) == (int(not fits), fits, binds)
+    (change,) = (limit["change"] for limit in ran.json["limits"] if limit["limit"] == binds)
+    assert advice in change if advice else change is None
+
+
+async def test_the_commands_read_what_the_handler_wrote(rig, cli):
+    await rig.claimed("a", function=fail)
+    await rig.drain()
+    assert "failed with RuntimeError: The customer's site is down." in (await cli("why", "a")).out
+
+
+async def test_each_mistake_gets_one_clear_line(rig, cli, tmp_path):
+    closed = rig.url.replace("postgres@", "postgres:hunter2@").replace("/test_", "/no_")
+    empty = f"sqlite+aiosqlite:///{tmp_path}/empty.db"
+
+    assert (await cli("why", "nobody")).refused("No site has the id 'nobody'")
+    assert (await cli("status", app="theirs")).refused("must read MODULE:NAME")
+    assert (await cli("status", app="missing:sync")).refused("No module named 'missing'")
+    assert (await cli("status", app="theirs:nothing")).refused("no attribute 'nothing'")
+    assert (await cli("status", app="theirs:number")).refused("Name your SiteSync")
+    assert (await cli("status", url=empty)).refused("no such table: sites")
+    assert (await cli("status", env={"SITE_SYNC_SLOTS": "x"})).refused("SITE_SYNC_SLOTS is 'x'")
+    assert (await cli("status", "--plan", str(tmp_path / "none"))).refused("none")
+    assert (await cli("capacity")).refused("No sync has been timed yet")
+    assert (await cli("capacity", app=None)).refused("Give --app")
+    unreachable = await cli("status", url=closed)
+    assert unreachable.refused("Cannot reach the database")
+    assert "hunter2" not in unreachable.err

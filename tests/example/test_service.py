@@ -1,0 +1,72 @@
+"""The example's own tests, written as an app team would write them: with `local_cloud`."""
+
+import pytest
+from sqlalchemy import func, select
+
+from site_sync_example.members_api import CustomerSite, members_api
+from site_sync_example.models import Member, Site
+from site_sync_local.hosts import served
+
+
+@pytest.fixture
+def customer():
+    return CustomerSite(members=250)
+
+
+@pytest.fixture
+async def site_id(migrate, service, customer):
+    await migrate("upgrade", "head")
+    async with served(members_api({"shop": customer})) as url:
+        async with service.sessions.begin() as session:
+            session.add(site := Site(name="shop", url=f"{url}/shop", tier="pro"))
+            await session.flush()
+            site_id = site.id
+        yield site_id
+
+
+@pytest.fixture
+async def cloud(local_cloud, service, site_id):
+    async with local_cloud(service.app, service.sync) as cloud:
+        await cloud.sweep()
+        yield cloud
+
+
+async def members(service):
+    async with service.sessions() as session:
+        return await session.scalar(select(func.count()).select_from(Member))
+
+
+@pytest.mark.parametrize("left", [120, 0])
+async def test_the_next_days_snapshot_prunes_members_who_left(cloud, service, customer, left):
+    assert await cloud.drain() == {"synced": 1}
+    assert await members(service) == 250
+
+    customer.members = left
+    await cloud.advance(days=1)
+    await cloud.sweep()
+
+    assert await cloud.drain() == {"synced": 1}
+    assert await members(service) == left
+
+
+async def test_a_page_that_fails_leaves_the_last_snapshot_whole(cloud, service, customer):
+    await cloud.drain()
+    customer.fails_on_page = 2
+    await cloud.advance(days=1)
+    await cloud.sweep()
+
+    assert await cloud.drain() == {"failed": 1}
+    assert await members(service) == 250
+
+
+async def test_a_second_delivery_fetches_nothing(cloud, site_id):
+    assert await cloud.deliver_twice(site_id) == {"synced": 1, "duplicate": 1}
+
+
+async def test_a_lost_task_is_made_up_for(cloud, site_id):
+    cloud.lose(site_id)
+    assert await cloud.drain() == {}
+
+    await cloud.advance(hours=3)
+    await cloud.sweep()
+    assert await cloud.drain() == {"synced": 1}

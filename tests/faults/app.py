@@ -1,0 +1,33 @@
+"""The service that the campaign's processes run. A site's id says how it behaves."""
+
+import asyncio
+import json
+import os
+
+from fastapi import FastAPI
+from sqlalchemy.ext.asyncio import async_sessionmaker, create_async_engine
+
+from site_sync import SiteSync
+from tests.support.rig import CADENCE, Site, Write, hold_row
+
+
+async def sync_site(session, site):
+    kind, seconds, _ = site.id.split(":")
+    token = site.sync_lease_token
+    if kind == "holding":
+        await hold_row(session, site)
+    print(json.dumps({"event": "started", "site_id": site.id}), flush=True)
+    await asyncio.sleep(float(seconds))
+    if kind == "committing":
+        session.add(Write(site_id=site.id, value=f"step {token}"))
+        await session.commit()
+    session.add(Write(site_id=site.id, value=f"last {token}"))
+    await session.flush()
+    if kind == "broken":
+        raise RuntimeError("The customer's site is down.")
+
+
+engine = create_async_engine(os.environ["DATABASE_URL"], pool_size=5)
+app = FastAPI()
+app.get("/connections")(lambda: engine.pool.checkedout())
+app.include_router(SiteSync(Site, async_sessionmaker(engine), sync_site, cadence=CADENCE).router)

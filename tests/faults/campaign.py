@@ -1,0 +1,188 @@
+"""Three real uvicorn processes sync a fleet while things break: `make campaign`."""
+
+import argparse
+import asyncio
+import os
+import random
+import signal
+from collections import Counter
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+
+import asyncpg
+import httpx
+from sqlalchemy import NullPool
+from sqlalchemy.ext.asyncio import create_async_engine
+
+from site_sync_local.cloud import running_cloud
+from site_sync_local.hosts import AppProcess
+from site_sync_local.wiring import Wiring
+from tests.support.rig import Base, until
+from tools.postgres import running_postgres
+
+LEASE_SECONDS = 2.5
+WIRING = Wiring(min_backoff=0.2, max_backoff=1, job_retry_after=0.1).with_settings(
+    budget_seconds=1.5,
+    cleanup_seconds=0.6,
+    request_timeout_seconds=LEASE_SECONDS,
+    dispatch_deadline_seconds=2.7,
+    sweep_interval_seconds=0.5,
+    stuck_after_seconds=1,
+    max_outstanding=200,
+)
+KINDS = {"healthy": 70, "holding": 10, "committing": 10, "broken": 10}
+BUSY_SECONDS = "0.6"  # long enough for a fault to land in the middle
+WITNESS = Path(__file__).with_name("witness.sql").read_text()
+
+# Each finds the sites, or the connections, for which a promise was broken.
+PROMISES = {
+    "every due site ends with one outcome": """
+        SELECT id FROM sites LEFT JOIN outcomes ON site_id = id
+        GROUP BY id HAVING count(outcome) <> 1""",
+    "no stale attempt commits": "SELECT site_id FROM stale_commits",
+    "a site's last write is stored once if it synced, and otherwise not at all": """
+        SELECT id FROM sites WHERE (last_sync_outcome = 'synced')::int <>
+        (SELECT count(*) FROM writes WHERE site_id = sites.id AND value LIKE 'last%')""",
+    "no failure counts twice": """
+        SELECT id FROM sites
+        WHERE consecutive_sync_failures <> (last_sync_outcome = 'failed')::int""",
+    "no healthy site's breaker moves": """
+        SELECT id FROM sites WHERE id NOT LIKE 'broken%' AND consecutive_sync_failures > 0""",
+    "no lease is left": "SELECT id FROM sites WHERE sync_lease_token IS NOT NULL",
+    "no lock or transaction leaks": """
+        SELECT query FROM pg_stat_activity JOIN pg_locks USING (pid)
+        WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()""",
+    "no connection leaks past the three pools": """
+        SELECT pid::text FROM pg_stat_activity
+        WHERE backend_type = 'client backend' AND pid <> pg_backend_pid() OFFSET 15""",
+}  # fmt: skip
+
+
+class Campaign:
+    def __init__(self, postgres, cloud, seed):
+        self.postgres, self.cloud, self.dice = postgres, cloud, random.Random(seed)
+        cloud.faults.dice.seed(seed)
+        self.events, self.busy = Counter(), asyncio.Queue()
+        env = {**os.environ, **cloud.env, "DATABASE_URL": postgres.url()}
+        self.services = [
+            AppProcess("tests.faults.app:app", env, lambda event, n=n: self.hear(n, event))
+            for n in range(3)
+        ]
+        cloud.front.instances += [service.url for service in self.services]
+
+    def hear(self, number, event):
+        self.events[event["event"]] += 1
+        if event["event"] == "started" and f":{BUSY_SECONDS}:" in event["site_id"]:
+            self.busy.put_nowait(self.services[number])
+
+    @asynccontextmanager
+    async def database(self):
+        db = await asyncpg.connect(self.postgres.url().replace("+asyncpg", ""))
+        try:
+            yield db
+        finally:
+            await db.close()
+
+    async def ask(self, query):
+        async with self.database() as db:
+            return [row[0] for row in await db.fetch(query)]
+
+    async def wave(self, number, size):
+        """Add sites, and return an instance that is in the middle of a sync."""
+        busy = [f"{kind}:{BUSY_SECONDS}" for kind in ("committing", "holding", "broken")]
+        kinds = self.dice.choices(list(KINDS), KINDS.values(), k=size - len(busy))
+        quick = [f"{kind}:{self.dice.uniform(0, 0.05):.3f}" for kind in kinds]
+        ids = [f"{site}:{number}-{n}" for n, site in enumerate(busy + quick)]
+        self.busy = asyncio.Queue()
+        async with self.database() as db:
+            await db.execute(
+                "INSERT INTO sites (id, tier, edits) SELECT unnest($1::text[]), 'pro', 0", ids
+            )
+        return await self.busy.get()
+
+    async def kill(self, victim, how=signal.SIGKILL):
+        victim.process.send_signal(how)
+        await victim.stopped()
+        await victim.start()
+
+    async def terminate(self, victim):
+        await self.kill(victim, signal.SIGTERM)
+
+    async def freeze(self, victim):
+        victim.process.send_signal(signal.SIGSTOP)
+        await asyncio.sleep(LEASE_SECONDS + 1.5)
+        victim.process.send_signal(signal.SIGCONT)
+
+    async def restart_database(self, _):
+        await asyncio.to_thread(self.postgres.stop)
+        await asyncio.to_thread(self.postgres.start)
+
+    async def purge(self, _):
+        self.cloud.queue.purge()
+
+    async def pause(self, _):
+        self.cloud.queue.pause()
+        await asyncio.sleep(2)  # past the cutoff
+        self.cloud.queue.resume()
+
+    async def rotate_keys(self, _):
+        self.cloud.keys.rotate()
+
+    async def crowd_one_instance(self, _):
+        self.cloud.faults.one_instance = True
+        await asyncio.sleep(1.5)
+        self.cloud.faults.one_instance = False
+
+    async def run(self, sites, rounds):
+        chronic = self.cloud.faults
+        chronic.create_errors = chronic.lost_replies = chronic.duplicates = 0.05
+        faults = [self.kill, self.terminate, self.freeze, self.restart_database, self.purge]
+        faults = (faults + [self.pause, self.rotate_keys, self.crowd_one_instance]) * rounds  # noqa: RUF005
+        self.dice.shuffle(faults)
+
+        job = asyncio.create_task(self.cloud.run_job())
+        for number, fault in enumerate(faults):
+            await fault(await self.wave(number, -(-sites // len(faults))))
+            self.events[fault.__name__] += 1
+        unfinished = "SELECT 1 FROM sites WHERE last_sync_outcome IS NULL OR sync_claim_id > ''"
+        while await self.ask(unfinished):  # noqa: ASYNC110
+            await asyncio.sleep(0.2)
+        job.cancel()
+        await self.cloud.idle()
+
+        async with httpx.AsyncClient(trust_env=False) as http:
+
+            async def all_returned():
+                counts = [await http.get(f"{s.url}/connections") for s in self.services]
+                return not any(count.json() for count in counts)
+
+            await until(all_returned)
+        broken = {promise: await self.ask(query) for promise, query in PROMISES.items()}
+        return {
+            "broken": {promise: found[:5] for promise, found in broken.items() if found},
+            "outcomes": Counter(await self.ask("SELECT last_sync_outcome FROM sites")),
+            "answers": Counter(d.outcome or d.status for d in self.cloud.queue.deliveries),
+            "events": self.events,
+        }
+
+
+async def campaign(sites, rounds, seed):
+    async with AsyncExitStack() as stack:
+        postgres = stack.enter_context(running_postgres())
+        stage = Campaign(postgres, await stack.enter_async_context(running_cloud(WIRING)), seed)
+        async with create_async_engine(postgres.url(), poolclass=NullPool).begin() as db:
+            await db.run_sync(Base.metadata.create_all)
+        async with stage.database() as db:
+            await db.execute(WITNESS)
+        await asyncio.gather(*map(stack.enter_async_context, stage.services))
+        return await asyncio.wait_for(stage.run(sites, rounds), 150 * rounds)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    for flag, default in [("--sites", 2400), ("--rounds", 4), ("--seed", 1)]:
+        parser.add_argument(flag, type=int, default=default)
+    report = asyncio.run(campaign(**vars(parser.parse_args())))
+    for heading, counts in report.items():
+        print(f"{heading}: {dict(counts) or 'none'}")
+    raise SystemExit(bool(report["broken"]))

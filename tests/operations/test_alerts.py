@@ -1,0 +1,188 @@
+"""The filters of a real plan, against lines that the handler really wrote."""
+
+import asyncio
+import json
+import re
+
+import pytest
+
+from site_sync import sweep
+from site_sync.settings import Settings
+from site_sync_cli.doctor import diagnose
+from site_sync_cli.main import COMMANDS
+from site_sync_policy.plan import read
+from tests.support.log_filter import matches
+from tests.support.rig import ago, fail
+from tools.toolchain import REPO
+
+ROUTINE = {"metric:sweeps", "metric:outcomes", "metric:sync_seconds"}
+
+
+@pytest.fixture(scope="module")
+def planned(small_plan):
+    """Each instance's resources, by its name."""
+    plan = read([str(small_plan)])
+    return {
+        i.queue.values["name"]: [r for r in plan.resources if r.module == i.address]
+        for i in plan.instances
+    }
+
+
+def filters(resources):
+    for resource in resources:
+        key = re.search(r'(\w+)("\])?$', resource.address)[1]
+        if resource.type == "google_logging_metric":
+            yield f"metric:{key}", resource.get("filter")
+        elif resource.type == "google_logging_project_sink":
+            yield "sink", resource.get("filter")
+        elif resource.type == "google_monitoring_alert_policy" and key != "no_sweep":
+            yield key, resource.values["conditions"][0]["condition_matched_log"][0]["filter"]
+
+
+@pytest.fixture
+def fired(rig, planned):
+    """What has fired since the last call. Nothing may fire for another instance."""
+    seen = []
+
+    def entries():
+        for line in rig.events():
+            payload = {key: value for key, value in line.items() if key != "severity"}
+            resource = {"type": "cloud_run_revision"}
+            yield {"resource": resource, "severity": line["severity"], "jsonPayload": payload}
+        yield from rig.queue.log
+
+    def check(*extra):
+        new = [entry for entry in entries() if entry not in seen] + list(extra)
+        seen.extend(new)
+        hits = {
+            name: {key for key, query in filters(resources) for e in new if matches(query, e)}
+            for name, resources in planned.items()
+        }
+        assert hits["site-sync-b"] == hits["fast"] == set()
+        return hits["site-sync"] - ROUTINE if hits["site-sync"] else None
+
+    return check
+
+
+async def test_a_healthy_fleet_a_single_failure_and_a_retry_alert_nobody(rig, fired):
+    await rig.claimed("a", function=fail)
+    rig.faults.denied.add("run.routes.invoke")
+    rig.queue.resume()
+    await asyncio.wait(rig.queue.in_flight)
+    rig.faults.denied.clear()
+    assert await rig.drain() == {"failed": 1}
+    assert len(rig.queue.log) == 2
+    assert fired() == set()
+
+
+async def test_the_metrics_count_their_own_events(rig, planned):
+    await rig.claimed("a")
+    await rig.deliver_twice("a")
+    entries = [{"resource": {"type": "cloud_run_revision"}, "jsonPayload": e} for e in rig.events()]
+    counts = {
+        key: sum(matches(query, entry) for entry in entries)
+        for key, query in filters(planned["site-sync"])
+        if key.startswith("metric:")
+    }
+    assert counts == dict.fromkeys(ROUTINE, 1) | {"metric:outcomes": 2, "metric:repairs": 0}
+
+
+async def test_attempts_exhausted(rig, fired):
+    await rig.claimed("a")
+    rig.faults.denied.add("run.routes.invoke")
+    await rig.drain()
+    assert fired() == {"attempts_exhausted", "sink"}
+
+    # Whether Google puts a retryTime on the last attempt is unconfirmed, so either way counts.
+    *earlier, last = json.loads(json.dumps(rig.queue.log))
+    last["jsonPayload"]["attemptResponseLog"]["retryTime"] = "2027-01-01T00:00:00Z"
+    assert fired(last) == {"attempts_exhausted", "sink"}
+    assert fired(*earlier) is None
+
+
+async def test_the_doctors_probes_are_no_dead_letters(rig, fired):
+    await rig.start()
+    rig.faults.denied.add("cloudtasks.tasks.delete")
+    rig.queue.resume()
+    await diagnose(Settings.from_env(rig.cloud.env), "none", 30)
+    await rig.drain()
+    assert len(rig.queue.dead_letters) == 1
+    assert fired() == set()
+
+
+async def test_site_over_budget(rig, fired):
+    async def slow(session, site):
+        await asyncio.sleep(9)
+
+    await rig.claimed("a", function=slow, budget_seconds=0.05)
+    await rig.drain()
+    assert fired() == {"site_over_budget"}
+
+
+async def test_sweep_over_budget(rig, fired, monkeypatch):
+    monkeypatch.setattr(sweep, "SLOW_SWEEP_SECONDS", 0)
+    await rig.claimed("a")
+    assert fired() == {"sweep_over_budget"}
+
+
+async def test_sweep_failed(rig, fired):
+    await rig.add("a")
+    await rig.start()
+    rig.faults.create_errors = 1
+    await rig.cloud.tick()
+    assert fired() == {"sweep_failed"}
+
+    labels = {"job_id": "site-sync-sweep", "location": "us-central1"}
+    job = {"resource": {"type": "cloud_scheduler_job", "labels": labels}}
+    assert fired(job | {"severity": "ERROR"}) == {"sweep_failed"}
+    assert fired(job | {"severity": "INFO"}) is None
+
+
+async def test_only_the_third_repair_alerts(rig, fired):
+    await rig.claimed("a")
+    for hours, alerts in [(2, set()), (4, set()), (8, {"repeated_repair"})]:
+        rig.lose("a")
+        await rig.advance(hours=hours)
+        await rig.sweep()
+        assert fired() == {"sink", "metric:repairs"} | alerts
+
+
+async def test_breaker_opened(rig, fired):
+    await rig.add("a", consecutive_sync_failures=6)
+    await rig.start(fail)
+    await rig.sweep()
+    await rig.drain()
+    assert fired() == {"breaker_opened"}
+
+
+async def test_sites_overdue(rig, fired):
+    await rig.add("a", "b", last_sync_attempted_at=ago(days=3))
+    await rig.start(max_outstanding=1)
+    await rig.sweep()
+    assert fired() == {"sites_overdue"}
+
+
+def test_the_silence_alert_and_the_dashboard_read_this_instances_metrics(planned):
+    resources = planned["site-sync-b"]
+    metrics = {r.get("name") for r in resources if r.type == "google_logging_metric"}
+    (silence,) = (r for r in resources if r.address.endswith("no_sweep"))
+    (dashboard,) = (r for r in resources if r.type == "google_monitoring_dashboard")
+    query = silence.values["conditions"][0]["condition_prometheus_query_language"][0]["query"]
+
+    def named(text):
+        return set(re.findall(r"logging.googleapis.com/user/([\w-]+)", text))
+
+    assert query.startswith("absent(")
+    assert named(query) == {"site-sync-b-sweeps"}
+    assert named(query) | named(dashboard.get("dashboard_json")) == metrics
+
+
+def test_each_alert_gives_first_steps_and_has_a_section_in_the_runbook(planned):
+    runbook = (REPO / "docs/runbook.md").read_text().lower()
+    alerts = [r for r in planned["site-sync"] if r.type == "google_monitoring_alert_policy"]
+    assert len(alerts) == 8
+    for alert in alerts:
+        steps = alert.values["documentation"][0]["content"]
+        assert "\n1. " in steps
+        assert set(re.findall(r"`site-sync (\w+)", steps)) <= COMMANDS.keys()
+        assert f"### {alert.get('display_name').removeprefix('site-sync: ')}\n" in runbook

@@ -1,0 +1,27 @@
+locals {
+  # The second name begins with the first, which a careless log filter would match.
+  instances = {
+    site-sync   = {}
+    site-sync-b = {}
+    fast        = { interval_minutes = 1 }
+  }
+}
+
+module "site_sync" {
+  source   = "./modules/site-sync"
+  for_each = local.instances
+
+  name           = each.key
+  project_id     = "local-project"
+  project_number = "123456789012"
+  region         = "us-central1"
+  sweep          = each.value
+  service_uids   = []
+
+  service = {
+    name            = "api"
+    service_account = "api@local-project.iam.gserviceaccount.com"
+    timeout_seconds = 540
+    max_instances   = 3
+  }
+}
