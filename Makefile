@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-UV_INSTALL := $(BIN)/uv pip install --quiet --constraints constraints.txt
+UV_INSTALL := $(BIN)/uv pip install --quiet
 
 .PHONY: setup demo test campaign mutants bench lint lock clean
 
@@ -18,10 +18,10 @@ campaign: setup
 mutants: setup
 	$(BIN)/python -m tests.faults.mutants
 
-# The peers go into an environment of their own.
+# The peers get an environment of their own, unpinned, since one needs an older FastAPI.
 bench: setup
 	@$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .tools/bench
-	@$(UV_INSTALL) --python .tools/bench --editable ".[cli]" --group bench
+	@$(UV_INSTALL) --compile-bytecode --python .tools/bench --editable ".[cli]" --group bench
 	.tools/bench/bin/python -m bench $(ONLY)
 
 lint: setup
@@ -40,7 +40,7 @@ clean:
 	@echo "Installing Python packages into .venv"
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "site-sync needs Python 3.11+; try make PYTHON=python3.11")'
 	@test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/pip install --quiet uv==0.14.0; }
-	@$(UV_INSTALL) --python .venv --editable ".[cli,policy]" --group dev
+	@$(UV_INSTALL) --python .venv --constraints constraints.txt --editable ".[cli,policy]" --group dev
 	@touch $@
 
 .tools/.installed: .venv/.installed tools/toolchain.py

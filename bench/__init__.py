@@ -1,0 +1,1 @@
+"""`make bench`: site-sync beside its peers and its limits, measured in one run."""

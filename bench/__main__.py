@@ -1,0 +1,23 @@
+"""Run every benchmark, or those named, and print Markdown tables."""
+
+import asyncio
+import os
+import platform
+import sys
+from importlib import import_module
+
+from bench.stage import Stage
+from tools.postgres import running_postgres
+
+BENCHMARKS = ("sweep", "deliveries", "fleet", "claim", "cold_start", "commands")
+
+if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
+    sys.exit(f"There is no benchmark {unknown.pop()}. Choose from: {' '.join(BENCHMARKS)}")
+print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
+with running_postgres() as postgres:
+    for name in sys.argv[1:] or BENCHMARKS:
+        benchmark = import_module(f"bench.{name}")
+        headings, *rows = asyncio.run(benchmark.measure(Stage(postgres.url())))
+        print(f"\n{benchmark.__doc__}\n")
+        for row in (headings, ["---"] * len(headings), *rows):
+            print(f"| {' | '.join(row)} |", flush=True)

@@ -1,0 +1,47 @@
+"""Each command from the shell, start-up included, in seconds."""
+
+import json
+import sys
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+from bench.stage import STEADY, Rows, Stage, run, timed
+from site_sync_local.wiring import Wiring
+from tools.terraform import Workspace
+
+SITE_SYNC = str(Path(sys.executable).with_name("site-sync"))
+COMMANDS = ("status", "capacity", "why 5", "reconnect 5", "sync 5", "replay", "doctor")
+ROOT = "environments/production"
+
+
+async def measure(stage: Stage) -> Rows:
+    rows = {command: [f"`{command}`"] for command in COMMANDS}
+    for sites in (10, 1_000_000):
+        await stage.fill(sites, **STEADY)
+        await stage.sql("UPDATE sites SET last_sync_attempted_at = NULL, seconds = 0 WHERE id = 5")
+        async with stage.cloud("service", Wiring()) as cloud:
+            for command, row in rows.items():
+                line = SITE_SYNC, *command.split(), "--app=bench.service:sync"
+                row.append(await _seconds(*line, env=stage.env(cloud)))
+    return [["Command", "Small", "Large"], *rows.values(), await _check()]
+
+
+async def _check() -> list[str]:
+    with TemporaryDirectory() as folder:
+        terraform = Workspace(Path(folder))
+        terraform.run(ROOT, "init")
+        plan, row = json.loads(terraform.plan(ROOT)), ["`check --only wiring`"]
+        changes, path = plan["resource_changes"], terraform.path / "plan.json"
+        alert = next(c for c in changes if c["type"] == "google_monitoring_alert_policy")
+        for size in (len(changes), 5000):
+            changes += [
+                alert | {"address": f"{alert['type']}.n{n}"} for n in range(len(changes), size)
+            ]
+            path.write_text(json.dumps(plan))
+            row.append(await _seconds(SITE_SYNC, "check", "--only=wiring", str(path)))
+    return row
+
+
+async def _seconds(*command: str, env: dict[str, str] | None = None) -> str:
+    return f"{median([await timed(run(*command, env=env)) for _ in range(3)]):.2f}"

@@ -1,0 +1,33 @@
+"""The site that every benchmark uses. Its sync only sleeps."""
+
+import asyncio
+from datetime import timedelta
+
+from sqlalchemy.ext.asyncio import AsyncSession, async_sessionmaker, create_async_engine
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+
+from site_sync import SiteSync, SyncState
+
+
+class Base(DeclarativeBase):
+    pass
+
+
+class Site(SyncState, Base):
+    __tablename__ = "sites"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    url: Mapped[str] = mapped_column(server_default="https://members.a-customer-site.example")
+    tier: Mapped[str] = mapped_column(server_default="pro")
+    seconds: Mapped[float] = mapped_column(server_default="0")
+
+
+async def sync_site(session: AsyncSession, site: Site) -> None:
+    if site.seconds:
+        await asyncio.sleep(site.seconds)
+
+
+def site_sync(url: str) -> SiteSync:
+    sessions = async_sessionmaker(create_async_engine(url, pool_size=10))
+    cadence = {timedelta(days=1): Site.tier == "pro", timedelta(days=30): Site.tier == "free"}
+    return SiteSync(Site, sessions, sync_site, cadence=cadence)

@@ -1,0 +1,77 @@
+"""That app with its rivals: other ways to enqueue, to verify a token, and to update a row."""
+
+import asyncio
+import os
+from collections.abc import Collection
+from functools import partial
+from typing import Any
+
+import grpc
+from fastapi import APIRouter
+from fastapi_gcp_tasks import AsyncDelayedRouteBuilder
+from google.auth.transport.requests import Request
+from google.cloud import tasks_v2
+from google.oauth2 import id_token
+from sqlalchemy import bindparam, func, update
+
+from bench.model import Site
+from bench.service import app, sync
+from site_sync.queue import Transport
+from site_sync.settings import Settings
+from site_sync.tokens import Verifier
+
+settings = Settings.from_env()
+
+
+def client() -> tasks_v2.CloudTasksAsyncClient:
+    channel = grpc.aio.insecure_channel(str(settings.local_tasks_address))
+    return tasks_v2.CloudTasksAsyncClient(transport=Transport(channel=channel))
+
+
+route_class = AsyncDelayedRouteBuilder(
+    queue_path=settings.queue, callback_base_url=settings.task_url, client=client
+)
+delayed: Any = APIRouter(route_class=route_class)
+
+
+async def peer_task(site_id: int) -> None:
+    pass
+
+
+task: Any = delayed.post("/peer/{site_id}/sync")(peer_task)
+
+
+@app.post("/loop/{sites}")
+async def delay_in_a_loop(sites: int) -> None:
+    for site_id in range(sites):
+        await task.delay(site_id=site_id)
+
+
+@app.post("/gathered/{sites}")
+async def delay_gathered(sites: int) -> None:
+    await asyncio.gather(*(task.delay(site_id=site_id) for site_id in range(sites)))
+
+
+site = update(Site).where(Site.id == bindparam("site"))
+UPDATES = site.values(last_sync_attempted_at=func.now()), site.values(last_synced_at=func.now())
+
+
+@app.post("/bare/{site_id}/sync")
+async def two_committed_updates(site_id: int) -> dict[str, str]:
+    async with sync.fleet.sessions() as session:
+        for statement in UPDATES:
+            await (await session.connection()).execute(statement, {"site": site_id})
+            await session.commit()
+    return {"outcome": "synced"}
+
+
+async def stock_verify(_: Verifier, header: str, audience: str, allowed: Collection[str]) -> None:
+    """What `verify_oauth2_token` does, with the local certificates' URL."""
+    token, certs = header.split()[1], str(settings.local_certs_url)
+    verify = partial(id_token.verify_token, token, Request(), audience, certs)
+    claims = await asyncio.to_thread(verify) if os.environ["VERIFY"] == "thread" else verify()
+    assert claims["email"] in allowed
+
+
+if "VERIFY" in os.environ:
+    Verifier.verify = stock_verify  # type: ignore[assignment]

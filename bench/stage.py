@@ -1,0 +1,77 @@
+"""What the benchmarks share: a database to fill, and services behind a local cloud."""
+
+import asyncio
+import os
+from asyncio.subprocess import PIPE
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import AsyncExitStack, asynccontextmanager
+from time import perf_counter
+from typing import Any
+
+from sqlalchemy import NullPool, text
+from sqlalchemy.ext.asyncio import create_async_engine
+
+from bench.model import Base
+from site_sync_local.cloud import LocalCloud, running_cloud
+from site_sync_local.hosts import AppProcess
+from site_sync_local.wiring import Wiring
+
+Rows = list[list[str]]
+
+# A fifth daily and the rest monthly, last synced at any time in their period.
+STEADY = {
+    "tier": "CASE WHEN n % 5 = 0 THEN 'pro' ELSE 'free' END",
+    "last_sync_attempted_at": "now() - random() * interval '1 day' * (1 + 29 * sign(n % 5))",
+    "last_synced_at": "now() - '1 day'::interval",
+    "last_sync_outcome": "'synced'",
+    "last_sync_seconds": "least(500, exp(random_normal(2, 1.5)))",
+}
+
+
+class Stage:
+    def __init__(self, url: str) -> None:
+        self.url = url
+        self.engine = create_async_engine(url, poolclass=NullPool, isolation_level="AUTOCOMMIT")
+
+    async def sql(self, statement: str, **values: object) -> list[Any]:
+        async with self.engine.connect() as db:
+            result = await db.execute(text(statement), values)
+            return list(result.scalars()) if result.returns_rows else []
+
+    async def fill(self, sites: int, **columns: str) -> None:
+        """Replace the fleet. Each column is SQL, in which `n` is the site's id."""
+        async with self.engine.connect() as db:
+            await db.run_sync(Base.metadata.create_all)
+        await self.sql("TRUNCATE sites")
+        names, values = ", ".join(["id", *columns]), ", ".join(["n", *columns.values()])
+        await self.sql(
+            f"INSERT INTO sites ({names}) SELECT {values} FROM generate_series(1, {sites}) n"
+        )
+        await self.sql("VACUUM ANALYZE sites")
+        await self.sql("CHECKPOINT")
+
+    def env(self, cloud: LocalCloud) -> dict[str, str]:
+        return {**os.environ, **cloud.env, "DATABASE_URL": self.url, "no_proxy": "*"}
+
+    @asynccontextmanager
+    async def cloud(
+        self, app: str, wiring: Wiring, instances: int = 1, **env: str
+    ) -> AsyncIterator[LocalCloud]:
+        async with running_cloud(wiring) as cloud, AsyncExitStack() as stack:
+            for _ in range(instances):
+                service = AppProcess(f"bench.{app}:app", self.env(cloud) | env, lambda _: None)
+                cloud.front.instances.append((await stack.enter_async_context(service)).url)
+            yield cloud
+
+
+async def timed(work: Awaitable[object]) -> float:
+    started = perf_counter()
+    await work
+    return perf_counter() - started
+
+
+async def run(*command: str, env: dict[str, str] | None = None) -> None:
+    process = await asyncio.create_subprocess_exec(*command, env=env, stdout=PIPE, stderr=PIPE)
+    _, errors = await process.communicate()
+    assert process.returncode in (0, 1), errors  # 1 is a verdict, such as "does not fit"
+    assert not errors, errors
