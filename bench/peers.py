@@ -11,12 +11,12 @@ from fastapi import APIRouter
 from fastapi_gcp_tasks import AsyncDelayedRouteBuilder
 from google.auth.transport.requests import Request
 from google.cloud import tasks_v2
+from google.cloud.tasks_v2.services.cloud_tasks.transports import CloudTasksGrpcAsyncIOTransport
 from google.oauth2 import id_token
 from sqlalchemy import bindparam, func, update
 
 from bench.model import Site
 from bench.service import app, sync
-from site_sync.queue import Transport
 from site_sync.settings import Settings
 from site_sync.tokens import Verifier
 
@@ -25,7 +25,7 @@ settings = Settings.from_env()
 
 def client() -> tasks_v2.CloudTasksAsyncClient:
     channel = grpc.aio.insecure_channel(str(settings.local_tasks_address))
-    return tasks_v2.CloudTasksAsyncClient(transport=Transport(channel=channel))
+    return tasks_v2.CloudTasksAsyncClient(transport=CloudTasksGrpcAsyncIOTransport(channel=channel))
 
 
 route_class = AsyncDelayedRouteBuilder(
@@ -49,7 +49,8 @@ async def delay_in_a_loop(sites: int) -> None:
 
 @app.post("/gathered/{sites}")
 async def delay_gathered(sites: int) -> None:
-    await asyncio.gather(*(task.delay(site_id=site_id) for site_id in range(sites)))
+    for start in range(0, sites, 500):  # thousands at once overrun a gRPC server
+        await asyncio.gather(*(task.delay(site_id=n) for n in range(sites)[start : start + 500]))
 
 
 site = update(Site).where(Site.id == bindparam("site"))

@@ -47,7 +47,6 @@ class Attempt:
             raise
 
     async def _lease_and_run(self, db: AsyncConnection) -> Result | None:
-        connection = await db.run_sync(self._watch)
         session = self.store.fleet.sessions(bind=db, expire_on_commit=False, autobegin=True)
         seconds = self.lease_ends - time.monotonic()
         site = await self.store.lease(session, self.claim, self.token, seconds)
@@ -55,8 +54,9 @@ class Attempt:
             return None
 
         # On the connection, not the session, whose `before_commit` also fires for savepoints.
-        event.listen(connection, "begin", self.store.limit_idling)
-        event.listen(connection, "commit", self._fence)
+        event.listen(db.sync_connection, "begin", self._limit_idling)
+        event.listen(db.sync_connection, "commit", self._fence)
+        await db.execution_options(site_sync_attempt=self)
         result = None
         try:
             result = await self._run_function(session, site)
@@ -119,6 +119,10 @@ class Attempt:
         failed = result.outcome is Outcome.FAILED
         return replace(result, opened_breaker=failed and failures == BREAKER_OPENS_AT)
 
+    def _limit_idling(self, db: Connection) -> None:
+        if self.ended is None:  # the outcome's own statement sets the limit itself
+            self.store.limit_idling(db)
+
     def _fence(self, db: Connection) -> None:
         try:
             if self._out_of_time():
@@ -136,14 +140,8 @@ class Attempt:
         # The clock counts too, since a function that blocks the loop also holds up our timer.
         return self.stopped or self._seconds() > self.settings.budget_seconds
 
-    def _watch(self, db: Connection) -> Connection:
-        """Have the loss of this connection reported to this attempt."""
-        if not event.contains(db.engine, "handle_error", _report_outage):
-            event.listen(db.engine, "handle_error", _report_outage)
-        return db.execution_options(site_sync_attempt=self)
 
-
-def _report_outage(context: ExceptionContext) -> None:
+def report_outage(context: ExceptionContext) -> None:
     """A lost database is not the site's fault, whatever the function makes of the error."""
     error, db = context.original_exception, context.connection
     attempt = db.get_execution_options().get("site_sync_attempt") if db else None

@@ -6,7 +6,9 @@ import time
 from dataclasses import replace
 from uuid import uuid4
 
-from site_sync.attempt import Attempt
+from sqlalchemy import event
+
+from site_sync.attempt import Attempt, report_outage
 from site_sync.logs import Log, locate
 from site_sync.queue import Queue, QueueError
 from site_sync.state import BREAKER_OPENS_AT, Claim, Outcome, Result, SiteId
@@ -21,6 +23,8 @@ class Deliveries:
         self.settings = store.settings
         self._slots = asyncio.Semaphore(self.settings.slots)
         self._running: set[asyncio.Task[Outcome]] = set()
+        if not event.contains(store.engine.sync_engine, "handle_error", report_outage):
+            event.listen(store.engine.sync_engine, "handle_error", report_outage)
 
     async def deliver(self, claim: Claim, arrived: float) -> Outcome:
         # A task of its own outlives a cancelled request, so `stop` can wait for its release.

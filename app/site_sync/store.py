@@ -1,5 +1,6 @@
 """Every SQL statement. All times are the database's, so instances need no common clock."""
 
+import math
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any
@@ -25,15 +26,12 @@ from site_sync.state import (
 )
 
 DAY = 86_400
-SWEEP_LOCK_WAIT_SECONDS = IDLE_SECONDS = 60
+SWEEP_LOCK_WAIT_SECONDS = 60
 CALLER_LOCK_WAIT_SECONDS = 5
 LOCK_NOT_AVAILABLE = "55P03"
 
 _NO_LEASE = {"sync_lease_token": None, "sync_lease_expires_at": None}
 _NEW_CLAIM = {"sync_claim_id": new_id(), "sync_task_enqueued_at": None, **_NO_LEASE}
-_IDLE = func.set_config("idle_in_transaction_session_timeout", bindparam("idle"), True)
-_LIMIT_IDLE = select(_IDLE)
-_LIMIT_WAITS = select(_IDLE, func.set_config("lock_timeout", bindparam("lock"), True))
 
 
 class Store:
@@ -72,8 +70,12 @@ class Store:
         self.is_site = key == bindparam("_site", type_=id_type)
         self._is_free = self.is_site & (c.sync_claim_id == bindparam("_claim")) & self.unleased
         self._is_held = self.is_site & (c.sync_lease_token == bindparam("_token"))
+        # As conditions, the limits are set before the row is locked and cost no round trip.
+        self._idle = idle = settings.budget_seconds + settings.cleanup_seconds
+        self._run_limits = self._limits(idle=idle)
+        lease_limits = self._limits(idle=idle, lock=self._lock_wait)
         self._lease = select(fleet.model).from_statement(
-            self.update.where(self._is_free)
+            self.update.where(self._is_free, lease_limits)
             .values(
                 sync_lease_token=bindparam("_token"),
                 sync_lease_expires_at=now_plus(bindparam("_seconds", type_=sa.Float)),
@@ -89,7 +91,8 @@ class Store:
         held = self.update.where(self._is_held)
         self._prove = held.values(sync_lease_token=c.sync_lease_token)
         self._release = held.values(_NO_LEASE)
-        close = self._release.returning(c.consecutive_sync_failures).values(
+        close = self._release.where(self._run_limits).returning(c.consecutive_sync_failures)
+        close = close.values(
             sync_claim_id=None,
             sync_task_enqueued_at=None,
             sync_repairs=0,
@@ -161,7 +164,6 @@ class Store:
         """Return the site if this attempt now holds its lease, else None."""
         values = {"_site": claim.site_id, "_claim": claim.id, "_token": token, "_seconds": seconds}
         with _busy_if_locked():
-            await self._limit_waits(await session.connection(), self._lock_wait)
             site = (await session.scalars(self._lease, values)).unique().one_or_none()
         await session.commit()
         if site is not None and self._eager & sa.inspect(site).unloaded:
@@ -171,9 +173,7 @@ class Store:
 
     def limit_idling(self, db: Connection) -> None:
         """Have PostgreSQL end this transaction, and free its locks, if the attempt freezes."""
-        if self._postgres:
-            seconds = self.settings.budget_seconds + self.settings.cleanup_seconds
-            db.execute(_LIMIT_IDLE, {"idle": _milliseconds(seconds)})
+        db.execute(select(self._run_limits))
 
     def prove(self, db: Connection, site_id: SiteId, token: str) -> bool:
         """Whether the lease is still this token's. If so, it stays so until `db` commits."""
@@ -250,15 +250,21 @@ class Store:
             # Whatever the app's own level, a count must see what committed during a lock wait.
             await db.execution_options(isolation_level=self._isolation)
             with _busy_if_locked():
-                await self._limit_waits(db, lock_wait)
+                idle = max(lock_wait, min(self._idle, SWEEP_LOCK_WAIT_SECONDS))
+                await db.execute(select(self._limits(idle=idle, lock=lock_wait)))
                 yield db
             await db.commit()
 
-    async def _limit_waits(self, db: AsyncConnection, lock_wait: float) -> None:
-        if self._postgres:
-            idle = min(IDLE_SECONDS, self.settings.budget_seconds + self.settings.cleanup_seconds)
-            limits = {"lock": _milliseconds(lock_wait), "idle": _milliseconds(max(idle, lock_wait))}
-            await db.execute(_LIMIT_WAITS, limits)
+    def _limits(self, idle: float, lock: float | None = None) -> ColumnElement[bool]:
+        """Always true. Bounds how long its transaction may sit idle, and wait for a lock."""
+        limits = {"idle_in_transaction_session_timeout": idle, "lock_timeout": lock}
+        calls = [
+            func.set_config(name, str(math.ceil(seconds * 1000)), True)
+            for name, seconds in limits.items()
+            if seconds
+        ]
+        set_once = select(func.concat(*calls)).scalar_subquery()
+        return set_once.is_not(None) if self._postgres else sa.true()
 
     async def _claims(self, condition: ColumnElement[bool]) -> list[Claim]:
         query = select(self.key, self.c.sync_claim_id).where(self.claimed, condition)
@@ -291,10 +297,6 @@ class Store:
 
 def ago(seconds: float) -> ColumnElement[Any]:
     return select(now_plus(-seconds)).scalar_subquery()  # a subquery runs once, not once a row
-
-
-def _milliseconds(seconds: float) -> str:
-    return str(max(1, round(seconds * 1000)))  # 0 would turn the limit off
 
 
 @contextmanager
