@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 UV_INSTALL := $(BIN)/uv pip install --quiet
 
-.PHONY: setup demo test campaign mutants bench lint lock clean
+.PHONY: setup demo test campaign mutants bench lint tables picture lock clean
 
 setup: .tools/.installed
 
@@ -28,6 +28,12 @@ lint: setup
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+
+tables: setup
+	$(BIN)/python -m tools.module_tables
+
+picture: setup
+	$(BIN)/python -m tools.picture
 
 lock: .venv/.installed
 	$(BIN)/uv pip compile pyproject.toml --quiet --all-extras --group dev --universal \

@@ -2,7 +2,7 @@
 FROM python:3.13-slim
 
 WORKDIR /src
-COPY pyproject.toml constraints.txt README.md ./
+COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY app app
 COPY policy policy
 RUN pip install --no-cache-dir --constraint constraints.txt ".[example]"

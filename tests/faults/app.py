@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+from contextlib import suppress
 
 from fastapi import FastAPI
 from sqlalchemy.ext.asyncio import async_sessionmaker, create_async_engine
@@ -11,16 +12,25 @@ from site_sync import SiteSync
 from tests.support.rig import CADENCE, Site, Write, hold_row
 
 
+async def commit_a_step(session, site, seconds):
+    await asyncio.sleep(seconds)
+    session.add(Write(site_id=site.id, value=f"step {site.sync_lease_token}"))
+    await session.commit()
+
+
 async def sync_site(session, site):
     kind, seconds, _ = site.id.split(":")
     token = site.sync_lease_token
     if kind == "holding":
         await hold_row(session, site)
     print(json.dumps({"event": "started", "site_id": site.id}), flush=True)
-    await asyncio.sleep(float(seconds))
-    if kind == "committing":
-        session.add(Write(site_id=site.id, value=f"step {token}"))
-        await session.commit()
+    if kind == "stubborn":
+        work = asyncio.create_task(commit_a_step(session, site, float(seconds)))
+        while not work.done():
+            with suppress(asyncio.CancelledError):
+                await asyncio.shield(work)
+    else:
+        await asyncio.sleep(float(seconds))
     session.add(Write(site_id=site.id, value=f"last {token}"))
     await session.flush()
     if kind == "broken":

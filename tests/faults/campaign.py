@@ -30,7 +30,7 @@ WIRING = Wiring(min_backoff=0.2, max_backoff=1, job_retry_after=0.1).with_settin
     stuck_after_seconds=1,
     max_outstanding=200,
 )
-KINDS = {"healthy": 70, "holding": 10, "committing": 10, "broken": 10}
+KINDS = {"healthy": 70, "holding": 10, "stubborn": 10, "broken": 10}
 BUSY_SECONDS = "0.6"  # long enough for a fault to land in the middle
 WITNESS = Path(__file__).with_name("witness.sql").read_text()
 
@@ -72,7 +72,7 @@ class Campaign:
 
     def hear(self, number, event):
         self.events[event["event"]] += 1
-        if event["event"] == "started" and f":{BUSY_SECONDS}:" in event["site_id"]:
+        if event["event"] == "started" and f"stubborn:{BUSY_SECONDS}:" in event["site_id"]:
             self.busy.put_nowait(self.services[number])
 
     @asynccontextmanager
@@ -89,7 +89,7 @@ class Campaign:
 
     async def wave(self, number, size):
         """Add sites, and return an instance that is in the middle of a sync."""
-        busy = [f"{kind}:{BUSY_SECONDS}" for kind in ("committing", "holding", "broken")]
+        busy = [f"{kind}:{BUSY_SECONDS}" for kind in ("stubborn", "holding", "holding", "broken")]
         kinds = self.dice.choices(list(KINDS), KINDS.values(), k=size - len(busy))
         quick = [f"{kind}:{self.dice.uniform(0, 0.05):.3f}" for kind in kinds]
         ids = [f"{site}:{number}-{n}" for n, site in enumerate(busy + quick)]

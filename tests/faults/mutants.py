@@ -24,7 +24,7 @@ def killer(name):
         source = tree / mutant["file"]
         source.write_text(source.read_text().replace(mutant["remove"], mutant.get("leave", "")))
         ran = subprocess.run(
-            [sys.executable, "-m", "pytest", "-xq", "--timeout=90", "-k", mutant["test"]],
+            [sys.executable, "-m", "pytest", "-xq", "-k", mutant["test"]],
             cwd=tree,
             env={**os.environ, "PYTHONPATH": f"{tree / 'app'}:{tree / 'policy'}"},
             capture_output=True,

@@ -55,6 +55,22 @@ async def test_an_attempt_that_lost_its_lease_stores_nothing(rig, after, engine_
     assert (await rig.site("a")).consecutive_sync_failures == 0
 
 
+async def test_a_refused_commit_frees_its_locks_while_the_function_carries_on(rig):
+    async def refused(session, site):
+        await rig.sql("UPDATE sites SET sync_lease_token = 'of a later attempt'")
+        with pytest.raises(Exception, match="no longer holds"):
+            await stale_commit_on_the_connection(session, site)
+
+    gate = Gate(refused)
+    await rig.claimed("a", function=gate)
+    answer = rig.deliver("a")
+    await gate.reached()
+
+    await rig.sql("DO $$ BEGIN SET LOCAL lock_timeout = '10s'; LOCK TABLE writes; END $$")
+    gate.opened.set()
+    assert await answer == 409
+
+
 async def test_a_repair_ends_the_lease_of_the_attempt_before_it(rig):
     gate = Gate(after=stale_write)
     await rig.claimed("a", function=gate)

@@ -94,7 +94,7 @@ async def test_a_failure_answers_200_rolls_back_and_counts_once(rig, function, e
 
 async def hangs(session, site):
     await hold_row(session, site)
-    await asyncio.sleep(60)
+    await asyncio.Event().wait()
 
 
 async def hangs_in_a_query(session, site):
@@ -119,7 +119,7 @@ async def commits_when_cancelled(session, site):
 
 
 async def blocks_the_loop(session, site):
-    await write(session, site)
+    await hold_row(session, site)
     time.sleep(0.4)  # noqa: ASYNC251
 
 
@@ -139,7 +139,7 @@ async def test_past_the_budget_nothing_commits_and_the_breaker_stays(rig, functi
     await rig.start(function, budget_seconds=0.3)
     await rig.sweep()
 
-    assert await rig.drain() == {"over_budget": 1}
+    assert await asyncio.wait_for(rig.drain(), 30) == {"over_budget": 1}
 
     site = await rig.site("a")
     assert (await rig.writes(), site.note) == ([], None)
@@ -166,7 +166,8 @@ async def test_a_function_that_will_not_stop_loses_its_slot_and_its_connection(r
             refusals.append(error)
 
     await rig.claimed("a", "b", function=stubborn, slots=1, budget_seconds=0.3, cleanup_seconds=1)
-    assert await rig.deliver("a") == "over_budget"
+    rig.stack.callback(go_on.set)
+    assert await asyncio.wait_for(rig.deliver("a"), 30) == "over_budget"
     assert rig.app_engine.pool.checkedout() == 0
 
     rig.function = write
@@ -238,7 +239,7 @@ async def test_a_second_attempt_gets_409_while_the_lease_is_live(rig, before):
 async def test_a_row_that_the_app_holds_gets_409_not_a_long_wait(rig):
     await rig.claimed("a", cleanup_seconds=0.2)
     async with rig.holding("UPDATE sites SET note = 'by the app'"):
-        assert await rig.deliver("a") == 409
+        assert await asyncio.wait_for(rig.deliver("a"), 30) == 409
     assert await rig.drain() == {"synced": 1}
 
 
