@@ -2,6 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 UV_INSTALL := $(BIN)/uv pip install --quiet
 
+# Without cached bytecode, every command takes twice as long to start.
+unexport PYTHONDONTWRITEBYTECODE
+export GRPC_VERBOSITY ?= ERROR
+
 .PHONY: setup demo test campaign mutants bench lint tables picture lock clean
 
 setup: .tools/.installed
@@ -21,7 +25,7 @@ mutants: setup
 # The peers get an environment of their own, unpinned, since one needs an older FastAPI.
 bench: setup
 	@$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .tools/bench
-	@$(UV_INSTALL) --compile-bytecode --python .tools/bench --editable ".[cli]" --group bench
+	@$(UV_INSTALL) --python .tools/bench --editable ".[cli]" --group bench
 	.tools/bench/bin/python -m bench $(ONLY)
 
 lint: setup

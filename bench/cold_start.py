@@ -15,6 +15,7 @@ IMPORTS = {
 
 async def measure(_: Stage) -> Rows:
     times: dict[str, list[float]] = {name: [] for name in IMPORTS}
+    await run(sys.executable, "-c", "import site_sync")  # writes the bytecode caches
     for _round in range(15):
         for name, modules in IMPORTS.items():
             times[name].append(await timed(run(sys.executable, "-c", f"import {modules}")))

@@ -40,15 +40,24 @@ class Store:
         self._postgres = self.engine.name == "postgresql"
         self._isolation: Any = "READ COMMITTED" if self._postgres else "SERIALIZABLE"
         self._lock_wait = settings.cleanup_seconds / 2
-        self.key, self.c = key, c = fleet.key, fleet.table.c
+        self._idle = settings.budget_seconds + settings.cleanup_seconds
+        self.key, self.c = fleet.key, fleet.table.c
+        # Bookkeeping is no edit to a site, so the app's `onupdate` columns keep their values.
+        self.update = sa.update(fleet.table).values({col: col for col in self.c if col.onupdate})
+        self._name_the_conditions()
+        self._prepare_for_deliveries()
 
+    def _name_the_conditions(self) -> None:
+        c = self.c
+        id_type = sa.BigInteger() if self.fleet.id_type is int else self.key.type
+        self.is_site = self.key == bindparam("_site", type_=id_type)
         self.cadence = self._per_cadence(sa.literal)
         self.claimed = c.sync_claim_id.is_not(None)
         self.stalled = c.consecutive_sync_failures >= BREAKER_OPENS_AT
         self.unleased = or_(c.sync_lease_token.is_(None), c.sync_lease_expires_at <= now_plus(0))
         attempted = c.last_sync_attempted_at
         # Half an interval early, or a daily site would slip one tick a day.
-        early = settings.sweep_interval_seconds / 2
+        early = self.settings.sweep_interval_seconds / 2
         self.due = sa.and_(
             ~self.claimed,
             ~self.stalled,
@@ -62,19 +71,15 @@ class Store:
             )
         )
 
-        # Bookkeeping is no edit to a site, so the app's `onupdate` columns keep their values.
-        self.update = sa.update(fleet.table).values({col: col for col in c if col.onupdate})
-
-        # Deliveries run these, so they are built once.
-        id_type = sa.BigInteger() if fleet.id_type is int else key.type
-        self.is_site = key == bindparam("_site", type_=id_type)
+    def _prepare_for_deliveries(self) -> None:
+        """Build once what every delivery runs."""
+        c = self.c
         self._is_free = self.is_site & (c.sync_claim_id == bindparam("_claim")) & self.unleased
         self._is_held = self.is_site & (c.sync_lease_token == bindparam("_token"))
         # As conditions, the limits are set before the row is locked and cost no round trip.
-        self._idle = idle = settings.budget_seconds + settings.cleanup_seconds
-        self._run_limits = self._limits(idle=idle)
-        lease_limits = self._limits(idle=idle, lock=self._lock_wait)
-        self._lease = select(fleet.model).from_statement(
+        self._run_limits = self._limits(idle=self._idle)
+        lease_limits = self._limits(idle=self._idle, lock=self._lock_wait)
+        self._lease = select(self.fleet.model).from_statement(
             self.update.where(self._is_free, lease_limits)
             .values(
                 sync_lease_token=bindparam("_token"),
@@ -83,7 +88,7 @@ class Store:
             )
             .returning(*c)
         )
-        mapper = class_mapper(fleet.model)
+        mapper = class_mapper(self.fleet.model)
         self._eager = {a.key for a in mapper.column_attrs if not a.deferred}
         self._eager |= {
             r.key for r in mapper.relationships if r.lazy in ("joined", "subquery", False)

@@ -73,7 +73,7 @@ class Campaign:
     def hear(self, number, event):
         self.events[event["event"]] += 1
         if event["event"] == "started" and f"stubborn:{BUSY_SECONDS}:" in event["site_id"]:
-            self.busy.put_nowait(self.services[number])
+            self.busy.put_nowait((self.services[number], event["site_id"]))
 
     @asynccontextmanager
     async def database(self):
@@ -98,7 +98,8 @@ class Campaign:
             await db.execute(
                 "INSERT INTO sites (id, tier, edits) SELECT unnest($1::text[]), 'pro', 0", ids
             )
-        return await self.busy.get()
+        victim, self.busy_site = await self.busy.get()
+        return victim
 
     async def kill(self, victim, how=signal.SIGKILL):
         victim.process.send_signal(how)
@@ -110,8 +111,14 @@ class Campaign:
 
     async def freeze(self, victim):
         victim.process.send_signal(signal.SIGSTOP)
-        await asyncio.sleep(LEASE_SECONDS + 1.5)
+        await asyncio.sleep(LEASE_SECONDS)
+        self.cloud.front.instances.remove(victim.url)
+        # It thaws once another instance has overtaken it, when a commit of its own would be stale.
+        await until(
+            lambda: self.ask(f"SELECT 1 FROM outcomes WHERE site_id = '{self.busy_site}'"), 0.1
+        )
         victim.process.send_signal(signal.SIGCONT)
+        self.cloud.front.instances.append(victim.url)
 
     async def restart_database(self, _):
         await asyncio.to_thread(self.postgres.stop)

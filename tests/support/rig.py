@@ -84,10 +84,10 @@ def ago(**duration):
     return datetime.now(UTC) - timedelta(**duration)
 
 
-async def until(condition):
+async def until(condition, pause=0.005):
     async with asyncio.timeout(60):
         while not (await met if asyncio.iscoroutine(met := condition()) else met):  # noqa: ASYNC110
-            await asyncio.sleep(0.005)
+            await asyncio.sleep(pause)
 
 
 class Rig(SteppedCloud):
