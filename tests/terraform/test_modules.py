@@ -51,12 +51,15 @@ def test_production_needs_a_notification_channel(terraform):
 
 def test_opentofu_plans_both_environments_and_the_policy_holds(tmp_path):
     # OpenTofu seeks the provider under its own registry's name, and follows only the last link.
-    (build,) = TERRAFORM.glob("plugins/*terraform.io/hashicorp/google/*/*")
-    mirrored = build.relative_to(TERRAFORM).as_posix().replace("terraform.io", "opentofu.org")
-    (tmp_path / mirrored).parent.mkdir(parents=True)
-    (tmp_path / mirrored).symlink_to(build)
-
     tofu, plans = Workspace(tmp_path, "tofu"), []
+    source = re.search(r"provider\[(\S+/google)\]", tofu.run("modules/sync-service", "providers"))[
+        1
+    ]
+    (build,) = TERRAFORM.glob("plugins/*/hashicorp/google/*/*")
+    mirrored = tmp_path.joinpath("plugins", source, *build.parts[-2:])
+    mirrored.parent.mkdir(parents=True)
+    mirrored.symlink_to(build)
+
     for name in ("staging", "production"):
         tofu.run(f"environments/{name}", "init", f"-plugin-dir={tmp_path / 'plugins'}")
         plans.append(tmp_path / f"{name}.json")
