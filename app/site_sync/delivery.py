@@ -23,8 +23,7 @@ class Deliveries:
         self.settings = store.settings
         self._slots = asyncio.Semaphore(self.settings.slots)
         self._running: set[asyncio.Task[Outcome]] = set()
-        if not event.contains(store.engine.sync_engine, "handle_error", report_outage):
-            event.listen(store.engine.sync_engine, "handle_error", report_outage)
+        event.listen(store.engine.sync_engine, "handle_error", report_outage)
 
     async def deliver(self, claim: Claim, arrived: float) -> Outcome:
         # A task of its own outlives a cancelled request, so `stop` can wait for its release.

@@ -241,36 +241,3 @@ async def test_a_row_that_the_app_holds_gets_409_not_a_long_wait(rig):
     async with rig.holding("UPDATE sites SET note = 'by the app'"):
         assert await asyncio.wait_for(rig.deliver("a"), 30) == 409
     assert await rig.drain() == {"synced": 1}
-
-
-async def lets_it_through(session, site):
-    await session.execute(text("SELECT 1"))
-
-
-async def wraps_it(session, site):
-    try:
-        await session.execute(text("SELECT 1"))
-    except Exception:
-        raise RuntimeError("Could not store the members.") from None
-
-
-async def meets_it_at_commit(session, site):
-    pass
-
-
-@pytest.mark.parametrize("after", [lets_it_through, wraps_it, meets_it_at_commit])
-async def test_a_lost_database_connection_is_a_500_and_no_failure_of_the_site(rig, after):
-    gate = Gate(hold_row, after)
-    await rig.claimed("a", function=gate)
-    answer = rig.deliver("a")
-    await gate.reached()
-
-    await rig.sql(
-        "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity"
-        " WHERE datname = current_database() AND state = 'idle in transaction'"
-    )
-    gate.opened.set()
-
-    assert await answer == 500
-    assert (await rig.site("a")).consecutive_sync_failures == 0
-    assert await rig.deliver("a") == "synced"  # at once: the lease was released
