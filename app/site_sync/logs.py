@@ -50,10 +50,12 @@ def describe(error: BaseException) -> str:
 def locate(error: BaseException) -> str:
     """An error's type and origin. The text of an app's error can hold anything, so logs omit it."""
     error = _first(error)
-    frames = list(traceback.walk_tb(error.__traceback__))
-    own = [(frame, n) for frame, n in frames if "site-packages" not in frame.f_code.co_filename]
-    places = [f" at {frame.f_globals.get('__name__')}:{n}" for frame, n in (own or frames)[-1:]]
-    return type(error).__name__ + "".join(places)
+    frames = traceback.walk_tb(error.__traceback__)
+    places = [f"{frame.f_globals.get('__name__')}:{line}" for frame, line in frames]
+    theirs = [place for place in places if not place.startswith("site_sync.")] or places
+    # The deepest frame in the package that we called, not in the libraries that it called.
+    own = [p for p in theirs if re.split("[.:]", p)[0] == re.split("[.:]", theirs[0])[0]]
+    return " at ".join([type(error).__name__, *own[-1:]])
 
 
 def _first(error: BaseException) -> BaseException:

@@ -40,13 +40,13 @@ class Sweeper:
             "unchecked": len(unchecked),
             "overdue": overdue,
         }
-        summary = f"Sweep claimed {claimed} sites and enqueued {counts['enqueued']}."
+        summary = f"Sweep claimed {claimed} and enqueued {counts['enqueued']}."
         fields = {"seconds": seconds, **counts}
         self.log("ERROR" if failed else "INFO", "sites_sweep_finished", summary, **fields)
         if seconds > SLOW_SWEEP_SECONDS:
             self.log("WARNING", "sites_sweep_over_budget", "Sweep was slow.", seconds=seconds)
         if overdue:
-            message = f"{overdue} sites have waited longer than their cadence."
+            message = f"Sites that have waited longer than their cadence: {overdue}."
             self.log("WARNING", "sites_overdue", message, overdue=overdue)
         return counts
 

@@ -8,11 +8,11 @@ import asyncio
 import os
 import signal
 import sys
+from dataclasses import replace
 from typing import Any
 
 from fastapi import FastAPI
 
-from site_sync import SiteSync
 from site_sync_cli import CommandError, options, plain, target
 from site_sync_local.cloud import running_cloud
 from site_sync_local.hosts import StartupFailed, served
@@ -34,22 +34,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     wiring = (options.planned(args) or Wiring()).scaled(args.speed)
+    own = {"SITE_SYNC_APP": args.app.strip(), target.DEV_SPEED: f"{args.speed:g}"}
+    wiring = replace(wiring, env={**wiring.env, **own})
     os.environ.update(wiring.env)
-    sync = target.load_sync(args)
-    sync.fleet.cadences = {period / args.speed: c for period, c in sync.fleet.cadences.items()}
     try:
-        asyncio.run(serve(_app(args, sync), wiring, args.port))
+        asyncio.run(serve(_app(args), wiring, args.port))
     except StartupFailed as error:
-        raise CommandError(f"{error} Is port {args.port} free?") from None
+        raise CommandError(str(error)) from None
     return 0
 
 
-def _app(args: argparse.Namespace, sync: SiteSync) -> Any:
-    named, neighbours = target.load(args)
-    if named is not sync:
-        return named
-    if len(apps := {value for value in neighbours.values() if isinstance(value, FastAPI)}) == 1:
-        return apps.pop()
+def _app(args: argparse.Namespace) -> Any:
+    sync, named = target.load_sync(args), target.load(args)
+    if app := target.only_one(FastAPI) if named is sync else named:
+        return app
+    _note(f"{args.app} leads to no app, so only its two routes are served. Name your app instead.")
     app = FastAPI()
     app.include_router(sync.router)
     return app
@@ -66,7 +65,7 @@ async def serve(app: Any, wiring: Wiring, port: int) -> None:
         interval = float(wiring.setting("sweep_interval_seconds"))
         sweeps = "the plan pauses sweeps" if wiring.job_paused else f"sweeps every {interval:g} s"
         _note(f"Serving {url} at {wiring.speed:g}x speed; {sweeps}. Ctrl-C stops it.")
-        _note("To aim `site-sync sync`, `replay` or `doctor` at this queue:")
+        _note("To aim the other commands at this run:")
         _note("  export " + " ".join(f"{name}={value}" for name, value in cloud.env.items()))
         job = asyncio.create_task(cloud.run_job())
         await stop.wait()

@@ -9,7 +9,7 @@ from contextlib import aclosing, suppress
 from dataclasses import asdict, dataclass
 from uuid import uuid4
 
-from google.api_core.exceptions import GoogleAPICallError
+from google.api_core.exceptions import GoogleAPICallError, ServerError
 from google.cloud import tasks_v2
 from google.rpc import code_pb2 as codes
 from sqlalchemy import select
@@ -70,6 +70,8 @@ async def diagnose(settings: Settings, site_id: str, patience: float) -> Diagnos
             async with asyncio.timeout(patience):
                 post, put = [await _first_answer(queue, claim) for claim in probes.values()]
         except QueueError as error:
+            if isinstance(error.__cause__, ServerError):
+                raise  # Cloud Tasks is out of reach, which says nothing about the wiring
             return Diagnosis(fault=_refusal(str(error)), detail=str(error))
         except TimeoutError:
             detail = f"No answer in {patience:g} s. The queue is paused, or busy with a backlog."

@@ -1,6 +1,8 @@
 """Check, run and operate a site-sync deployment."""
 
 import argparse
+import io
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -26,6 +28,12 @@ CLI_EXTRA = {"aiosqlite", "alembic", "httpx", "rich", "uvicorn"}
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     parser = argparse.ArgumentParser(prog="site-sync", description=__doc__)
+    parser.add_argument("--version", action="store_true", help="print the version, and exit")
+    if "--version" in argv[:1]:
+        print(f"site-sync {import_module('importlib.metadata').version('site-sync')}")
+        return 0
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     try:
         for name, summary in COMMANDS.items():
@@ -37,7 +45,12 @@ def main(argv: Sequence[str] | None = None) -> int:
                 command.set_defaults(run=module.run)
                 module.configure(command)
         args = parser.parse_args(argv)
-        return int(args.run(args))
+        status = int(args.run(args))
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:  # as after `| head`; 1 would read as a verdict
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except ModuleNotFoundError as missing:
         if str(missing.name).partition(".")[0] not in CLI_EXTRA:
             raise

@@ -1,7 +1,7 @@
 """Options that several commands share."""
 
 import argparse
-import math
+import os
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -15,9 +15,10 @@ N = TypeVar("N", int, float)
 def add_app(parser: argparse.ArgumentParser, *, required: bool = True) -> None:
     parser.add_argument(
         "--app",
-        required=required,
+        default=os.environ.get("SITE_SYNC_APP"),
+        required=required and "SITE_SYNC_APP" not in os.environ,
         metavar="MODULE:NAME",
-        help="your SiteSync, or the FastAPI app in the same module",
+        help="your SiteSync, or the app that includes it (default: $SITE_SYNC_APP)",
     )
     parser.add_argument(
         "--app-dir", default=".", metavar="DIR", help="where to import it from (default: here)"
@@ -40,7 +41,7 @@ def add_json(parser: argparse.ArgumentParser) -> None:
 
 def positive(kind: Callable[[str], N], most: float = 1e12) -> Callable[[str], N]:
     def number(text: str) -> N:
-        if not (0 < (value := kind(text)) <= most and math.isfinite(value)):
+        if not 0 < (value := kind(text)) <= most:
             raise argparse.ArgumentTypeError(f"{text} must be over 0 and at most {most:g}")
         return value
 
@@ -50,6 +51,8 @@ def positive(kind: Callable[[str], N], most: float = 1e12) -> Callable[[str], N]
 def planned(args: argparse.Namespace) -> Wiring | None:
     """The wiring in `--plan`, if one was given."""
     if not args.plan:
+        if args.queue:
+            raise CommandError("--queue chooses among the instances in a plan. Give --plan too.")
         return None
     wirings = [Wiring.from_plan(instance) for instance in read([args.plan]).instances]
     queues = {wiring.setting("queue"): wiring for wiring in wirings}

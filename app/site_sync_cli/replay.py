@@ -38,12 +38,12 @@ async def replay(sweeper: Sweeper, *, dry_run: bool) -> Answer:
     quiet, unsent = await store.quiet(), await store.unsent()
     gone, errors = await sweeper.find_lost(quiet)
     if errors:
-        raise CommandError(f"Changed nothing: {len(errors)} look-ups failed. {errors[0]}")
+        raise CommandError(f"Could not ask the queue, so nothing was changed. {errors[0]}")
     lost = [claim.site_id for claim in gone]
     if not dry_run:
         lost = await sweeper.repair(gone)
         if errors := await sweeper.enqueue(await store.unsent()):
-            raise CommandError(f"{len(errors)} claims still need a task. {errors[0]}")
+            raise CommandError(f"Claims still without a task: {len(errors)}. {errors[0]}")
     return {
         "dry_run": dry_run,
         "lost": [str(site_id) for site_id in lost],

@@ -14,7 +14,7 @@ from site_sync import SiteSync
 from site_sync.store import Store
 from site_sync_cli import options, target
 from site_sync_cli.states import state_of
-from site_sync_cli.terminal import Answer, say, show, table, utc
+from site_sync_cli.terminal import Answer, console, say, show, table, utc
 
 BUCKETS = (0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 1)  # shares of the budget
 
@@ -120,14 +120,19 @@ def render(answer: Answer) -> None:
     if durations["max"] is None:
         say("No sync has been timed yet.")
         return
+    bar = "#" if console.options.ascii_only else "█"
     tallest = max(bucket["sites"] for bucket in durations["histogram"])
     table(
         ["Last sync took", ">Sites", ""],
         (
-            (f"under {under:g} s" if under else "the whole budget", n, "█" * -(-30 * n // tallest))
+            (
+                f"under {under:.4g} s" if under else "the whole budget",
+                n,
+                bar * -(-30 * n // tallest),
+            )
             for under, n in map(dict.values, durations["histogram"])
         ),
     )
     budget = durations["budget"]
     marks = (f"{k} {durations[k]:g} s ({durations[k] / budget:.0%})" for k in ("p50", "p95", "max"))
-    say(f"{', '.join(marks)} of a {budget:g} s budget.")
+    say(f"{', '.join(marks)} of a {budget:.4g} s budget.")

@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import os
+import re
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import redirect_stdout
@@ -21,6 +22,7 @@ from site_sync_cli import CommandError, options
 from site_sync_local.wiring import Wiring
 
 CONNECT_SECONDS = 10
+DEV_SPEED = "SITE_SYNC_DEV_SPEED"  # `dev` exports it, so that other commands keep its time
 
 T = TypeVar("T")
 
@@ -42,28 +44,41 @@ def load_settings(args: argparse.Namespace, *, needs_queue: bool) -> Settings:
         raise CommandError(f"{heading} {'; '.join(faults)}.") from None
 
 
-def load(args: argparse.Namespace) -> tuple[object, dict[str, Any]]:
-    """Import `--app` as uvicorn would. Return the named object and its module's globals."""
+def load(args: argparse.Namespace) -> Any:
+    """Import `--app` as uvicorn would."""
     module_name, _, name = args.app.strip().partition(":")
     if not (module_name and name):
         raise CommandError(f"--app is {args.app!r}, but must read MODULE:NAME.")
     sys.path.insert(0, args.app_dir)
     try:
         with redirect_stdout(sys.stderr):
-            module = import_module(module_name)
-        return attrgetter(name)(module), vars(module)
+            return attrgetter(name)(import_module(module_name))
     except Exception as error:
-        raise CommandError(f"Cannot load {args.app}: {describe(error)}") from None
+        unset = isinstance(error, KeyError) and str(error).isupper()
+        hint = ". Is that variable set?" if unset else ""
+        raise CommandError(f"Cannot load {args.app}: {describe(error)}{hint}") from None
+
+
+def only_one(kind: type[T]) -> T | None:
+    """The one such object that the imported modules hold, if there is just one."""
+    values = (
+        v for module in list(sys.modules.values()) for v in getattr(module, "__dict__", {}).values()
+    )
+    found = {value for value in values if issubclass(type(value), kind)}
+    return found.pop() if len(found) == 1 else None
 
 
 def load_sync(args: argparse.Namespace) -> SiteSync:
-    named, neighbours = load(args)
-    if isinstance(named, SiteSync):
-        return named
-    found = {value for value in neighbours.values() if isinstance(value, SiteSync)}
-    if len(found) != 1 or not hasattr(named, "routes"):
-        raise CommandError(f"{args.app} is a {type(named).__name__}. Name your SiteSync.")
-    return found.pop()
+    named = load(args)
+    is_app = callable(named) and not isinstance(named, type)
+    sync = only_one(SiteSync) if is_app else named
+    if not isinstance(sync, SiteSync):
+        raise CommandError(
+            f"{args.app} is not a SiteSync, or an app with just one. Name your SiteSync."
+        )
+    speed = float(os.environ.get(DEV_SPEED, 1))
+    sync.fleet.cadences = {period / speed: c for period, c in sync.fleet.cadences.items()}
+    return sync
 
 
 def with_database(
@@ -100,7 +115,11 @@ def run(work: Callable[[], Awaitable[T]]) -> T:
     except GoogleAuthError as error:
         raise CommandError(f"This needs Google credentials: {describe(error)}") from None
     except (SQLAlchemyError, ConnectionError) as error:
-        raise CommandError(f"The database refused: {describe(error)}") from None
+        unmigrated = re.search(
+            "no such (table|column)|(relation|column) .* does not exist", str(error)
+        )
+        hint = ". Has the migration been applied?" if unmigrated else ""
+        raise CommandError(f"The database refused: {describe(error)}{hint}") from None
 
 
 async def find_site(store: Store, typed: str) -> Any:

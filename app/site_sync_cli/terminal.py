@@ -15,7 +15,13 @@ from site_sync_cli import plain
 
 Answer = dict[str, Any]
 
-console = Console(markup=False, emoji=False, highlight=False)
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError  # rich would exit 1 by itself
+
+
+console = _Console(markup=False, emoji=False, highlight=False)
 
 
 def show(args: argparse.Namespace, answer: Answer, render: Callable[[Answer], object]) -> None:
@@ -30,11 +36,13 @@ def say(text: str, style: str = "") -> None:
 
 
 def table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
-    """A heading that starts with > is set to the right."""
+    """A heading that starts with > is for numbers."""
     grid = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for heading in headings:
-        side: Any = "right" if heading.startswith(">") else "left"
-        grid.add_column(heading.lstrip(">"), justify=side, overflow="fold")
+        if heading.startswith(">"):
+            grid.add_column(heading[1:], justify="right", no_wrap=True)
+        else:
+            grid.add_column(heading, overflow="fold")
     for row in rows:
         grid.add_row(*map(_cell, row))
     console.print(grid, "")

@@ -55,7 +55,7 @@ VERDICTS = {
         "Fix that, then run `site-sync sync {site}` or wait until {due_at:%Y-%m-%d %H:%M} UTC.",
     ),
     "over_budget": (
-        "Its last sync was stopped after {last_sync_seconds:.0f} s and rolled back.",
+        "Its last sync was stopped after {last_sync_seconds:.0f} s; uncommitted writes were lost.",
         "Speed up the connector, or raise `sync_budget_seconds` on a dedicated worker.",
     ),
     "not_due": (

@@ -38,7 +38,8 @@ async def served(
     with patch.dict(os.environ, env or {}), suppress(SystemExit):
         await server.startup()
     if not server.started:
-        raise StartupFailed("The app did not start.")
+        cause = "its lifespan failed" if server.lifespan.should_exit else f"port {port} is taken"
+        raise StartupFailed(f"The app did not start: {cause}.")
     try:
         yield f"http://127.0.0.1:{server.servers[0].sockets[0].getsockname()[1]}"
     finally:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+from site_sync.settings import Settings
 from site_sync_policy.plan import Instance, PlanError
 
 _URL = "https://api-123456789012.us-central1.run.app"
@@ -71,6 +72,9 @@ class Wiring:
 
     def with_settings(self, **settings: object) -> Self:
         """A copy with some of the handler's settings changed, as in `budget_seconds=1`."""
+        if unknown := settings.keys() - Settings.model_fields.keys():
+            names = ", ".join(name.removeprefix("SITE_SYNC_").lower() for name in _ENV)
+            raise TypeError(f"There is no setting {unknown.pop()}. Choose from: {names}.")
         changed = {f"SITE_SYNC_{name.upper()}": str(value) for name, value in settings.items()}
         return replace(self, env={**self.env, **changed})
 

@@ -18,7 +18,7 @@ locals {
       severity = "WARNING"
       filter   = "${local.logs.sync_finished} AND jsonPayload.outcome=\"over_budget\""
       steps    = <<-EOT
-        A sync was stopped after ${var.sync_budget_seconds} s and rolled back, so that site's data is stale. Its breaker did not move.
+        A sync was stopped after ${var.sync_budget_seconds} s, so that site's data is stale. Its breaker did not move.
         1. Run `site-sync why SITE` with the entry's `site_id`, and `site-sync status` to see how close the others are.
         2. Speed up the connector, or raise `sync_budget_seconds` on a worker with a longer timeout.
       EOT

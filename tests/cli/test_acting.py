@@ -22,6 +22,14 @@ async def test_sync_enqueues_a_site_once(rig, cli):
     assert await rig.drain() == {"synced": 1}
 
 
+async def test_an_unreachable_queue_is_no_verdict_and_loses_no_claim(rig, cli):
+    await rig.add("a")
+    await rig.start()
+    rig.faults.create_errors = 1
+    assert (await cli("sync", "a", env=rig.cloud.env)).refused("waits for a sweep")
+    assert (await cli("doctor", env=rig.cloud.env)).refused("ServiceUnavailable")
+
+
 async def test_reconnect_needs_no_queue(rig, cli):
     await rig.add("a", consecutive_sync_failures=7)
     assert (await cli("reconnect", "a")).status == 0

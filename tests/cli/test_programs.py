@@ -5,29 +5,37 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import asynccontextmanager
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
+from fastapi import FastAPI
 
 from site_sync_cli.main import COMMANDS, main
-from tests.support.rig import until
+from site_sync_local.hosts import StartupFailed, served
+from tests.support.rig import ago, until
 from tools.postgres import free_port
 from tools.toolchain import REPO
 
 SITE_SYNC = Path(sys.executable).with_name("site-sync")
 
-THEIR_APP = """
+JOBS = """
 from datetime import timedelta
-from fastapi import FastAPI
 from sqlalchemy.ext.asyncio import async_sessionmaker, create_async_engine
 from site_sync import SiteSync
 from tests.support.rig import Site, write
 
 sessions = async_sessionmaker(create_async_engine({url!r}))
 sync = SiteSync(Site, sessions, write, cadence={{timedelta(minutes=1): True}})
+"""
+WEB = """
+from fastapi import FastAPI
+import jobs
+
 app = FastAPI()
 app.get("/own")(lambda: "their route")
-app.include_router(sync.router)
+app.include_router(jobs.sync.router)
 """
 
 
@@ -39,15 +47,16 @@ def test_each_command_explains_itself(command, capsys):
     assert " ".join(summary) in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("name", ["sync", "app"])
+@pytest.mark.parametrize("name", ["jobs.sync", "app"])
 async def test_dev_serves_the_users_app_and_sweeps_it_on_a_plans_settings(
     rig, tmp_path, name, small_plan
 ):
-    (tmp_path / "theirs.py").write_text(THEIR_APP.format(url=rig.url))
+    (tmp_path / "jobs.py").write_text(JOBS.format(url=rig.url))
+    (tmp_path / "web.py").write_text(WEB)
     await rig.add("a")
     port = free_port()
     dev = await asyncio.create_subprocess_exec(
-        *(SITE_SYNC, "dev", f"--app=theirs:{name}", f"--port={port}", "--speed=100"),
+        *(SITE_SYNC, "dev", f"--app=web:{name}", f"--port={port}", "--speed=100"),
         *(f"--plan={small_plan}", "--queue=fast"),
         cwd=tmp_path,
         env={**os.environ, "PYTHONPATH": str(REPO)},
@@ -63,6 +72,47 @@ async def test_dev_serves_the_users_app_and_sweeps_it_on_a_plans_settings(
     assert dev.returncode == 0
     assert b"sweeps every 0.6 s" in err
     assert b"queues/fast" in out
+
+
+@pytest.mark.parametrize("flags", [[], ["--json"]])
+def test_a_closed_pipe_is_no_traceback_and_no_verdict(flags):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [SITE_SYNC, "capacity", "--sites=1", "--seconds=1", *flags]
+    ran = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (ran.returncode, b"Error" in ran.stderr) == (141, False)
+
+
+async def test_a_terminal_without_unicode_still_gets_its_answer(rig, tmp_path):
+    (tmp_path / "jobs.py").write_text(JOBS.format(url=rig.url))
+    await rig.add("站点", last_sync_seconds=1, last_sync_attempted_at=ago(days=9))
+    env = {
+        "PYTHONPATH": f"{REPO}:{tmp_path}",
+        "PYTHONIOENCODING": "ascii",
+        "SITE_SYNC_APP": "jobs:sync",
+    }
+    out = await asyncio.to_thread(subprocess.check_output, [SITE_SYNC, "status"], env=env)
+    assert b"\\u7ad9\\u70b9" in out
+    assert b"####" in out
+
+
+async def test_a_failed_start_names_its_cause():
+    @asynccontextmanager
+    async def lifespan(app):
+        raise ConnectionError
+        yield
+
+    with pytest.raises(StartupFailed, match="its lifespan failed"):
+        await served(FastAPI(lifespan=lifespan)).__aenter__()
+    async with served(FastAPI(), port=(port := free_port())):
+        with pytest.raises(StartupFailed, match=f"port {port} is taken"):
+            await served(FastAPI(), port=port).__aenter__()
+
+
+def test_the_version_is_the_packages(capsys):
+    assert main(["--version"]) == 0
+    assert capsys.readouterr().out == f"site-sync {version('site-sync')}\n"
 
 
 def test_make_demo_checks_its_plan_and_ends_as_it_should():

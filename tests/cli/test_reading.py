@@ -147,6 +147,13 @@ async def test_the_commands_read_what_the_handler_wrote(rig, cli):
     assert "failed with RuntimeError: The customer's site is down." in (await cli("why", "a")).out
 
 
+async def test_the_commands_keep_the_time_of_a_dev_run(rig, cli):
+    await rig.add("a", last_sync_attempted_at=ago(hours=1))
+    assert (await cli("why", "a", "--json")).json["verdict"] == "not_due"
+    fast = {"SITE_SYNC_DEV_SPEED": "60"}
+    assert (await cli("why", "a", "--json", env=fast)).json["verdict"] == "due"
+
+
 async def test_each_mistake_gets_one_clear_line(rig, cli, tmp_path):
     closed = rig.url.replace("postgres@", "postgres:hunter2@").replace("/test_", "/no_")
     empty = f"sqlite+aiosqlite:///{tmp_path}/empty.db"
@@ -156,7 +163,7 @@ async def test_each_mistake_gets_one_clear_line(rig, cli, tmp_path):
     assert (await cli("status", app="missing:sync")).refused("No module named 'missing'")
     assert (await cli("status", app="theirs:nothing")).refused("no attribute 'nothing'")
     assert (await cli("status", app="theirs:number")).refused("Name your SiteSync")
-    assert (await cli("status", url=empty)).refused("no such table: sites")
+    assert (await cli("status", url=empty)).refused("sites. Has the migration been applied?")
     assert (await cli("status", env={"SITE_SYNC_SLOTS": "x"})).refused("SITE_SYNC_SLOTS is 'x'")
     assert (await cli("status", "--plan", str(tmp_path / "none"))).refused("none")
     assert (await cli("capacity")).refused("No sync has been timed yet")

@@ -56,6 +56,18 @@ async def test_a_functions_error_is_logged_by_place_and_stored_without_its_secre
     assert stored == "ValueError: plainsecret    [2J https://shop.example/members?***"
 
 
+async def test_an_error_from_a_library_is_placed_at_the_apps_own_line(rig):
+    async def breaks_a_constraint(session, site):
+        site.tier = None
+        await session.commit()
+
+    await rig.claimed("a", function=breaks_a_constraint)
+    await rig.drain()
+
+    line = breaks_a_constraint.__code__.co_firstlineno + 2
+    assert rig.events("site_sync_finished")[0]["error"] == f"IntegrityError at {__name__}:{line}"
+
+
 @pytest.mark.parametrize(
     "text",
     [

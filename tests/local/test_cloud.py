@@ -15,6 +15,11 @@ def test_the_defaults_are_the_modules(small_plan):
     assert Wiring.from_plan(instances["site-sync"]) == Wiring()
 
 
+def test_a_misspelt_setting_is_refused():
+    with pytest.raises(TypeError, match=r"no setting sync_budget_seconds.* budget_seconds,"):
+        Wiring().with_settings(sync_budget_seconds=1)
+
+
 def test_backoff_doubles_then_grows_linearly_to_its_cap():
     wiring = Wiring(min_backoff=10, max_backoff=300, max_doublings=3)
     assert [wiring.backoff(n) for n in range(1, 9)] == [10, 20, 40, 80, 160, 240, 300, 300]

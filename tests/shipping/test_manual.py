@@ -70,6 +70,7 @@ def test_each_command_line_is_one_that_the_command_accepts(monkeypatch):
     ]
     calls = [call for line in lines for call in re.findall(r"(?:^|\| )site-sync ([^<]+)", line)]
     assert len(calls) > 5
+    monkeypatch.setenv("SITE_SYNC_APP", "app:sync")
     for arguments in map(shlex.split, calls):
         monkeypatch.setattr(import_module(f"site_sync_cli.{arguments[0]}"), "run", lambda _: 0)
         assert main(arguments) == 0
