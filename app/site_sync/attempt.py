@@ -147,5 +147,7 @@ def report_outage(context: ExceptionContext) -> None:
     attempt = db.get_execution_options().get("site_sync_attempt") if db else None
     # SQLAlchemy also counts a query that the function itself timed out as a disconnect.
     interrupted = isinstance(error, TimeoutError | asyncio.CancelledError)
-    if attempt and not interrupted and (context.is_disconnect or isinstance(error, OSError)):
+    # SQLAlchemy 2.0 misses asyncpg's error for a server that has said goodbye but not hung up.
+    unnoticed = isinstance(error, OSError) or type(error).__name__ == "InternalClientError"
+    if attempt and not interrupted and (context.is_disconnect or unnoticed):
         attempt.outage = error

@@ -43,6 +43,16 @@ async def test_a_task_carries_the_claim_the_token_and_the_deadline(rig):
     assert task.dispatch_deadline == timedelta(seconds=570)
 
 
+async def test_a_tasks_name_stays_the_same_across_releases(rig):
+    """Repair finds a queued task by this name, so a new scheme would double every one."""
+    await rig.add("a", sync_claim_id="1")
+    await rig.start()
+    await rig.sweep()
+    assert rig.task("a").name.endswith(
+        "/773232abe9343f0e102f8248423fc6ceec7d0ac3f4f0144ab3bd88a0611be529"
+    )
+
+
 async def test_the_shortest_cadence_goes_first_then_the_oldest(rig):
     await rig.add("free", tier="free", last_sync_attempted_at=ago(days=90))
     await rig.add("recent", last_sync_attempted_at=ago(days=2))
