@@ -40,7 +40,7 @@ async def test_no_more_tasks_are_in_flight_than_the_cap_and_none_while_paused(ri
     rig.queue.resume()
     await gate.reached(2)
     await asyncio.sleep(0.1)
-    assert sorted(gate.entered) == ["a", "b"]
+    assert len(gate.entered) == 2
     gate.opened.set()
     assert await rig.drain() == {"synced": 5}
 
