@@ -4,12 +4,13 @@ import asyncio
 import time
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 from uuid import uuid4
 
 from sqlalchemy import Connection, event
 from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncSession
+from sqlalchemy.orm import Session
 
 from site_sync.state import BREAKER_OPENS_AT, Claim, Outcome, Result
 from site_sync.store import Store
@@ -49,19 +50,19 @@ class Attempt:
     async def _lease_and_run(self, db: AsyncConnection) -> Result | None:
         session = self.store.fleet.sessions(bind=db, expire_on_commit=False, autobegin=True)
         seconds = self.lease_ends - time.monotonic()
-        site = await self.store.lease(session, self.claim, self.token, seconds)
+        site = await session.run_sync(self.store.lease, self.claim, self.token, seconds)
         if site is None:
             return None
 
         # On the connection, not the session, whose `before_commit` also fires for savepoints.
-        event.listen(db.sync_connection, "begin", self._limit_idling)
-        event.listen(db.sync_connection, "commit", self._fence)
-        await db.execution_options(site_sync_attempt=self)
+        connection = cast(Connection, db.sync_connection).execution_options(site_sync_attempt=self)
+        event.listen(connection, "begin", self._limit_idling)
+        event.listen(connection, "commit", self._fence)
         result = None
         try:
             result = await self._run_function(session, site)
             if result.outcome is Outcome.SYNCED:
-                result = await self._commit(session, result)
+                result = await session.run_sync(self._commit, result)
         finally:
             if result is None or result.outcome is not Outcome.SYNCED:
                 # Rolls back, even if the function or a task of its own is still using it.
@@ -99,13 +100,14 @@ class Attempt:
         outcome = Outcome.SYNCED if error is None else Outcome.FAILED
         return Result(outcome=outcome, seconds=self._seconds(), error=error)
 
-    async def _commit(self, session: AsyncSession, result: Result) -> Result:
+    def _commit(self, session: Session, result: Result) -> Result:
         """Commit the function's last writes and the outcome together."""
         try:
-            db = await session.connection()
-            failures = await self.store.record(db, self.claim.site_id, self.token, result)
+            failures = self.store.record(
+                session.connection(), self.claim.site_id, self.token, result
+            )
             self.recorded = failures is not None
-            await session.commit()
+            session.commit()
         except Exception as error:
             self.recorded = False
             return replace(result, outcome=Outcome.FAILED, error=error)
@@ -113,7 +115,7 @@ class Attempt:
 
     async def _record_setback(self, result: Result) -> Result | None:
         async with self.store.transaction(self.settings.cleanup_seconds) as db:
-            failures = await self.store.record(db, self.claim.site_id, self.token, result)
+            failures = await db.run_sync(self.store.record, self.claim.site_id, self.token, result)
         if failures is None:
             return None
         failed = result.outcome is Outcome.FAILED

@@ -8,8 +8,8 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy import ColumnElement, Connection, bindparam, case, func, or_, select
 from sqlalchemy.exc import DBAPIError
-from sqlalchemy.ext.asyncio import AsyncConnection, AsyncSession
-from sqlalchemy.orm import class_mapper
+from sqlalchemy.ext.asyncio import AsyncConnection
+from sqlalchemy.orm import Session, class_mapper
 
 from site_sync.dialects import new_id, now_plus
 from site_sync.fleet import Fleet
@@ -163,17 +163,17 @@ class Store:
         async with self.transaction() as db:
             return (await db.execute(select(func.count()).where(self.overdue))).scalar_one()
 
-    # Deliveries.
+    # Deliveries. The plain methods go through `run_sync`, so that a step is one hop, not several.
 
-    async def lease(self, session: AsyncSession, claim: Claim, token: str, seconds: float) -> Any:
+    def lease(self, session: Session, claim: Claim, token: str, seconds: float) -> Any:
         """Return the site if this attempt now holds its lease, else None."""
         values = {"_site": claim.site_id, "_claim": claim.id, "_token": token, "_seconds": seconds}
         with _busy_if_locked():
-            site = (await session.scalars(self._lease, values)).unique().one_or_none()
-        await session.commit()
+            site = session.scalars(self._lease, values).unique().one_or_none()
+        session.commit()
         if site is not None and self._eager & sa.inspect(site).unloaded:
-            await session.refresh(site)  # RETURNING can neither join nor compute
-            await session.commit()
+            session.refresh(site)  # RETURNING can neither join nor compute
+            session.commit()
         return site
 
     def limit_idling(self, db: Connection) -> None:
@@ -189,9 +189,7 @@ class Store:
         with db.engine.connect() as other:
             return other.scalar(select(self.key).where(self._is_held), values) is not None
 
-    async def record(
-        self, db: AsyncConnection, site_id: SiteId, token: str, result: Result
-    ) -> int | None:
+    def record(self, db: Connection, site_id: SiteId, token: str, result: Result) -> int | None:
         """Close the claim and return the site's failures, or None if the lease is lost."""
         values = {
             "_site": site_id,
@@ -200,7 +198,7 @@ class Store:
             "_seconds": result.seconds,
             "_error": describe(result.error) if result.error is not None else None,
         }
-        failures: int | None = await db.scalar(self._record[result.outcome], values)
+        failures: int | None = db.scalar(self._record[result.outcome], values)
         return failures
 
     async def release(self, site_id: SiteId, token: str) -> None:
