@@ -57,7 +57,7 @@ class Store:
         self.unleased = or_(c.sync_lease_token.is_(None), c.sync_lease_expires_at <= now_plus(0))
         attempted = c.last_sync_attempted_at
         # Half an interval early, or a daily site would slip one tick a day.
-        early = self.settings.sweep_interval_seconds / 2
+        self.early = early = self.settings.sweep_interval_seconds / 2
         self.due = sa.and_(
             ~self.claimed,
             ~self.stalled,
@@ -77,7 +77,8 @@ class Store:
         self._is_free = self.is_site & (c.sync_claim_id == bindparam("_claim")) & self.unleased
         self._is_held = self.is_site & (c.sync_lease_token == bindparam("_token"))
         # As conditions, the limits are set before the row is locked and cost no round trip.
-        self._run_limits = self._limits(idle=self._idle)
+        run_limits = self._limits(idle=self._idle)
+        self._limit_idling = select(run_limits)
         lease_limits = self._limits(idle=self._idle, lock=self._lock_wait)
         self._lease = select(self.fleet.model).from_statement(
             self.update.where(self._is_free, lease_limits)
@@ -96,7 +97,7 @@ class Store:
         held = self.update.where(self._is_held)
         self._prove = held.values(sync_lease_token=c.sync_lease_token)
         self._release = held.values(_NO_LEASE)
-        close = self._release.where(self._run_limits).returning(c.consecutive_sync_failures)
+        close = self._release.where(run_limits).returning(c.consecutive_sync_failures)
         close = close.values(
             sync_claim_id=None,
             sync_task_enqueued_at=None,
@@ -178,7 +179,7 @@ class Store:
 
     def limit_idling(self, db: Connection) -> None:
         """Have PostgreSQL end this transaction, and free its locks, if the attempt freezes."""
-        db.execute(select(self._run_limits))
+        db.execute(self._limit_idling)
 
     def prove(self, db: Connection, site_id: SiteId, token: str) -> bool:
         """Whether the lease is still this token's. If so, it stays so until `db` commits."""

@@ -25,7 +25,6 @@ from site_sync_example.models import Member, Site
 from site_sync_local import clock
 from site_sync_local.cloud import LocalCloud, running_cloud
 from site_sync_local.hosts import AppProcess, served
-from site_sync_local.queue import site_of
 from site_sync_local.wiring import Wiring
 
 SERVICE = "site_sync_example.app"
@@ -109,8 +108,8 @@ class Demo:
         self.started = time.monotonic()
         queue.pause()
         await cloud.tick()
-        tasks = {site_of(task): name for name, task in queue.tasks.items()}
-        queue.remove(tasks.get(self.ids["lost"], ""))
+        if task := queue.task_of(self.ids["lost"]):
+            queue.remove(task.name)
         async with self.store.transaction() as db:
             await db.execute(delete(Site).where(Site.name == "deleted"))
         queue.resume()

@@ -39,6 +39,12 @@ def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
+def for_one_site(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("site", metavar="SITE", help="the site's id")
+    add_app(parser)
+    add_json(parser)
+
+
 def positive(kind: Callable[[str], N], most: float = 1e12) -> Callable[[str], N]:
     def number(text: str) -> N:
         if not 0 < (value := kind(text)) <= most:

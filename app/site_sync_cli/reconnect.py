@@ -4,10 +4,10 @@ import argparse
 
 from site_sync import SiteSync
 from site_sync.store import Store
-from site_sync_cli import target, why
+from site_sync_cli import options, target
 from site_sync_cli.terminal import Answer, say, show
 
-configure = why.configure
+configure = options.for_one_site
 
 
 def run(args: argparse.Namespace) -> int:

@@ -4,10 +4,10 @@ import argparse
 
 from site_sync import QueueError, SiteSync
 from site_sync.store import Store
-from site_sync_cli import CommandError, target, why
+from site_sync_cli import CommandError, options, target
 from site_sync_cli.terminal import Answer, say, show
 
-configure = why.configure
+configure = options.for_one_site
 
 
 def run(args: argparse.Namespace) -> int:

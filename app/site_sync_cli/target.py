@@ -12,6 +12,7 @@ from operator import attrgetter
 from typing import Any, TypeVar
 
 from google.auth.exceptions import GoogleAuthError
+from sqlalchemy import select
 from sqlalchemy.exc import SQLAlchemyError
 
 from site_sync import QueueError, SettingsError, SiteBusy, SiteSync, UnknownSite
@@ -127,7 +128,7 @@ async def find_site(store: Store, typed: str) -> Any:
     async with store.engine.connect() as db:
         for text in (typed, typed.strip()):
             site_id = store.fleet.parse_id(text)
-            query = store.fleet.table.select().with_only_columns(store.key).where(store.is_site)
+            query = select(store.key).where(store.is_site)
             if await db.scalar(query, {"_site": site_id}) is not None:
                 return site_id
     raise UnknownSite(typed)

@@ -78,10 +78,7 @@ FACTS = (
 )
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("site", metavar="SITE", help="the site's id")
-    options.add_app(parser)
-    options.add_json(parser)
+configure = options.for_one_site
 
 
 def run(args: argparse.Namespace) -> int:
@@ -113,8 +110,9 @@ async def explain(store: Store, site_id: Any) -> Answer:
     elif verdict == "not_due" and facts["last_sync_outcome"] in ("failed", "over_budget"):
         verdict = facts["last_sync_outcome"]
     facts |= {name: utc(facts[name]) for name in TIMES}
-    early = settings.sweep_interval_seconds / 2
-    due_at = utc(attempted + timedelta(seconds=cadence - early)) if attempted and cadence else None
+    due_at = None
+    if attempted and cadence:
+        due_at = utc(attempted + timedelta(seconds=cadence - store.early))
     words = facts | {
         "last_sync_error": facts["last_sync_error"] or "an error that was not recorded.",
         "site": shlex.quote(str(site_id)),

@@ -5,8 +5,8 @@ import json
 import os
 import socket
 import sys
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 from unittest.mock import patch
 
@@ -20,10 +20,9 @@ class StartupFailed(Exception):
     """The app did not come up. uvicorn has logged why."""
 
 
-class _Server(uvicorn.Server):
-    @contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        yield  # they belong to the program around it
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
 
 
 @asynccontextmanager
@@ -33,7 +32,7 @@ async def served(
     """Serve `app`, whose lifespan starts with `env` set, and yield its URL."""
     config = uvicorn.Config(app, port=port, log_config=None, timeout_graceful_shutdown=0)
     config.load()
-    server = _Server(config)
+    server = uvicorn.Server(config)  # started by hand, since `serve` would take over the signals
     server.lifespan = config.lifespan_class(config)
     with patch.dict(os.environ, env or {}), suppress(SystemExit):
         await server.startup()
@@ -53,8 +52,7 @@ class AppProcess:
         self, app: str, env: Mapping[str, str], on_event: Callable[[dict[str, Any]], object]
     ) -> None:
         self.app, self.env, self.on_event = app, env, on_event
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
+        self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.stderr = ""
 

@@ -76,6 +76,10 @@ class LocalQueue:
         self._run_in(max(0, due - time.time()), task.name)
         return True
 
+    def task_of(self, site_id: object) -> tasks_v2.Task | None:
+        """The newest task that the queue holds for a site."""
+        return next((t for t in reversed(self.tasks.values()) if site_of(t) == str(site_id)), None)
+
     def remove(self, name: str) -> None:
         if self.tasks.pop(name, None) is not None:
             self._reserved[name] = self._now() + NAME_RESERVED_SECONDS / self.wiring.speed

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from datetime import timedelta
 
+from google.cloud.tasks_v2 import Task
 from starlette.types import ASGIApp
 
 from site_sync import SiteSync
@@ -15,7 +16,7 @@ from site_sync.store import Store
 from site_sync_local import clock
 from site_sync_local.cloud import LocalCloud, running_cloud
 from site_sync_local.hosts import served
-from site_sync_local.queue import Delivery, site_of
+from site_sync_local.queue import Delivery
 from site_sync_local.wiring import Wiring
 
 
@@ -52,7 +53,7 @@ class SteppedCloud:
 
     async def deliver_twice(self, site_id: SiteId) -> Counter[str]:
         """Deliver a site's waiting task, and then deliver it again."""
-        task = self.queue.tasks[self._task_name(site_id)]
+        task = self.task(site_id)
         deliveries = [await self.queue.deliver(task), await self.queue.deliver(task)]
         if deliveries[-1].outcome:
             self.queue.remove(task.name)
@@ -60,12 +61,12 @@ class SteppedCloud:
 
     def lose(self, site_id: SiteId) -> None:
         """Drop a site's waiting task, as a purge would."""
-        self.queue.remove(self._task_name(site_id))
+        self.queue.remove(self.task(site_id).name)
 
-    def _task_name(self, site_id: SiteId) -> str:
-        for name, task in reversed(self.queue.tasks.items()):
-            if site_of(task) == str(site_id):
-                return name
+    def task(self, site_id: SiteId) -> Task:
+        """A site's waiting task."""
+        if task := self.queue.task_of(site_id):
+            return task
         raise LookupError(f"Site {site_id} has no task. Has it been swept?")
 
 

@@ -6,6 +6,7 @@ from typing import Self
 
 from site_sync.settings import Settings
 from site_sync_policy.plan import Instance, PlanError
+from site_sync_policy.rules.queue import backoff
 
 _URL = "https://api-123456789012.us-central1.run.app"
 _TASK_ACCOUNT = "site-sync-task@local-project.iam.gserviceaccount.com"
@@ -93,6 +94,4 @@ class Wiring:
         )
 
     def backoff(self, retry: int) -> float:
-        """The wait before retry number `retry`, from 1."""
-        doubled = self.min_backoff * 2.0 ** min(retry - 1, self.max_doublings)
-        return min(self.max_backoff, doubled * max(1, retry - self.max_doublings))
+        return backoff(retry, self.min_backoff, self.max_backoff, self.max_doublings)

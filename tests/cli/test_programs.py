@@ -13,9 +13,8 @@ import pytest
 from fastapi import FastAPI
 
 from site_sync_cli.main import COMMANDS, main
-from site_sync_local.hosts import StartupFailed, served
+from site_sync_local.hosts import StartupFailed, free_port, served
 from tests.support.rig import ago, until
-from tools.postgres import free_port
 from tools.toolchain import REPO
 
 SITE_SYNC = Path(sys.executable).with_name("site-sync")

@@ -168,9 +168,6 @@ class Rig(SteppedCloud):
             await db.execute(text(statement))
             yield db
 
-    def task(self, site_id):
-        return self.queue.tasks[self._task_name(site_id)]
-
     def queued(self):
         return [site_of(task) for task in self.queue.tasks.values()]
 

@@ -92,6 +92,11 @@ def backoff_outlasts_lease(instance: Instance) -> Iterator[Mismatch]:
             yield Mismatch(queue.address, "The sum of the backoffs", found, expected)
 
 
+def backoff(retry: int, least: float, most: float, doublings: int) -> float:
+    """How long Cloud Tasks waits before retry number `retry`, from 1."""
+    return min(most, least * 2.0 ** min(retry - 1, doublings) * max(1, retry - doublings))
+
+
 def _total_backoff(queue: Resource) -> float | None:
     attempts, doublings = (queue.get("retry_config", k) for k in ("max_attempts", "max_doublings"))
     least, most = (seconds(queue.get("retry_config", k)) for k in ("min_backoff", "max_backoff"))
@@ -99,7 +104,7 @@ def _total_backoff(queue: Resource) -> float | None:
         return None
     return float(
         sum(
-            min(most, least * 2 ** min(retry - 1, doublings) * max(1, retry - doublings))
+            backoff(retry, least, most, doublings)
             for retry in range(1, min(int(attempts), MOST_ATTEMPTS))
         )
     )
