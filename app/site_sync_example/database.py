@@ -12,8 +12,8 @@ ASYNC_DRIVERS = {
 }
 
 
-def connect(url: str | None = None) -> AsyncEngine:
-    parsed = make_url((url or os.environ["DATABASE_URL"]).strip())
+def connect() -> AsyncEngine:
+    parsed = make_url(os.environ["DATABASE_URL"].strip())
     parsed = parsed.set(drivername=ASYNC_DRIVERS.get(parsed.drivername, parsed.drivername))
     # Each slot holds a connection while it syncs. Sweeps and deferrals need two more.
     slots = int(os.environ.get("SITE_SYNC_SLOTS", 3))

@@ -15,7 +15,7 @@ def migrate(connection: Connection) -> None:
 
 
 async def main() -> None:
-    engine = connect(context.config.attributes.get("url"))
+    engine = connect()
     try:
         async with engine.begin() as connection:
             await connection.run_sync(migrate)
