@@ -142,12 +142,12 @@ async def test_each_deferral_of_a_claim_is_more_patient_than_the_last(rig, monke
     await running
 
 
-@pytest.mark.parametrize(("seconds", "patience"), [(2, 0.2), (0.001, 0.02), (388, 3)])
-async def test_a_due_site_waits_a_tenth_of_a_sync_for_a_slot_and_sync_now_as_long_as_it_can(
+@pytest.mark.parametrize(("seconds", "patience"), [(2, 0.05), (0.001, 0.005), (388, 3)])
+async def test_a_due_site_waits_a_fortieth_of_a_sync_for_a_slot_and_sync_now_as_long_as_it_can(
     rig, seconds, patience
 ):
     await rig.add("due", "asked for", last_sync_seconds=seconds, **synced(days=2))
-    await rig.start()
+    await rig.start(sweep_interval_seconds=3600)
     await rig.sync.sync_now("asked for")
     await rig.sweep()
     bodies = [json.loads(rig.task(site).http_request.body) for site in ("due", "asked for")]

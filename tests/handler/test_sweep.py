@@ -38,7 +38,8 @@ async def test_a_task_carries_the_claim_the_token_and_the_deadline(rig):
     request = task.http_request
 
     assert request.url == f"{wiring.setting('task_url')}/internal/sites/a/sync"
-    assert json.loads(request.body) == {"claim_id": (await rig.owed("a")).claim_id, "patience": 3}
+    claim_id = (await rig.owed("a")).claim_id
+    assert json.loads(request.body) == {"claim_id": claim_id, "patience": 2.25}
     assert request.headers["Content-Type"] == "application/json"
     assert request.oidc_token.audience == wiring.setting("task_url")
     assert task.dispatch_deadline == timedelta(seconds=570)

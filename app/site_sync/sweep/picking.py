@@ -20,7 +20,7 @@ from site_sync.store.schedule import NOW
 
 INTERVALS_OF_WORK = 1.5  # so that the slots stay busy until the next sweep, even a late one
 TASKS_A_SLOT = 3  # there is always room for these, however long a sync takes
-LEAST_PATIENCE_SECONDS = 0.02  # about what a new task costs
+LEAST_PATIENCE_SECONDS = 0.005  # a new task takes longer than that
 
 
 class Picker:
@@ -96,11 +96,12 @@ class Picker:
         return [Claim(site_id=site_id) for site_id in first_in_line if site_id in asked_for]
 
     def _patience(self, mean: float) -> float:
-        """A task on a full instance soon tries another, which may be idle.
+        """A task on a full instance soon tries another, since its wait leaves a slot idle there.
 
         One from `sync_now` does not, since that would put it at the back of the queue.
         """
-        return max(min(mean, self.settings.slot_wait_seconds) / 10, LEAST_PATIENCE_SECONDS)
+        longest = self.settings.slot_wait_seconds / 10
+        return max(min(mean / 40, longest), LEAST_PATIENCE_SECONDS)
 
     def _fill(
         self, running: list[Any], waiting: list[Any], candidates: Sequence[Any], mean: float
