@@ -93,6 +93,27 @@ async def test_a_connection_dropped_while_the_function_fetches_is_replaced(rig, 
     assert (await answer, gate.entered, await rig.writes()) == ("synced", ["a"], writes)
 
 
+async def test_writes_that_go_with_the_connection_during_the_outcome_are_no_success(rig):
+    async def cuts_it_once(session, site, run):
+        if not cuts:
+            cuts.append(run)
+            await session.execute(text("SELECT pg_terminate_backend(pg_backend_pid())"))
+
+    cuts = []
+    await rig.claimed("a", function=write, on_outcome=cuts_it_once)
+    await assert_retried_without_blame(rig, rig.deliver("a"))
+
+
+@pytest.mark.parametrize("function", [write, meets_it_at_commit])
+async def test_a_process_that_freezes_during_the_outcome_would_lose_its_locks(rig, function):
+    async def read_the_limit(session, site, run):
+        limits.append(await session.scalar(text("SHOW idle_in_transaction_session_timeout")))
+
+    limits = []
+    await rig.claimed("a", function=function, on_outcome=read_the_limit)
+    assert (await rig.deliver("a"), limits) == ("synced", ["510s"])
+
+
 async def insert_once(session, site):
     session.add(Write(id=1))
     await session.execute(text("SELECT pg_advisory_xact_lock(1)"))
