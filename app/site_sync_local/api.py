@@ -35,13 +35,14 @@ class TasksApi:
 
     async def _create(self, request: tasks_v2.CreateTaskRequest, rpc: Context) -> tasks_v2.Task:
         await self._admit(rpc, "cloudtasks.tasks.create", "iam.serviceAccounts.actAs")
-        task = request.task
-        task.name = task.name or f"{request.parent}/tasks/{uuid4().hex}"
-        if request.parent != self.queue.wiring.setting("queue"):
+        task, parent = request.task, request.parent
+        fields = tasks_v2.Task.pb(task)
+        fields.name = fields.name or f"{parent}/tasks/{uuid4().hex}"
+        if parent != self.queue.wiring.setting("queue"):
             await rpc.abort(StatusCode.NOT_FOUND, "Queue does not exist.")
-        if not re.fullmatch(re.escape(request.parent) + r"/tasks/[A-Za-z0-9_-]{1,500}", task.name):
+        if not re.fullmatch(re.escape(parent) + r"/tasks/[A-Za-z0-9_-]{1,500}", fields.name):
             await rpc.abort(StatusCode.INVALID_ARGUMENT, "The task's name is not valid.")
-        if len(task.http_request.url) > 2083:
+        if len(fields.http_request.url) > 2083:
             await rpc.abort(StatusCode.INVALID_ARGUMENT, "The task's URL is too long.")
         if self.faults.strikes(self.faults.create_errors):
             await rpc.abort(StatusCode.UNAVAILABLE, "The service is unavailable.")

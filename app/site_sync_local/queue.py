@@ -144,7 +144,7 @@ class LocalQueue:
                 )
         except TimeoutError:
             response = httpx.Response(504)
-        outcome = response.json()["outcome"] if response.text.startswith('{"outcome"') else None
+        outcome = response.json()["outcome"] if response.content.startswith(b'{"outcome"') else None
         self.deliveries.append(Delivery(task=task, status=response.status_code, outcome=outcome))
         return self.deliveries[-1]
 
@@ -185,23 +185,26 @@ class LocalQueue:
         self._dispatch()
 
     async def _attempt(self, task: tasks_v2.Task) -> None:
-        task.dispatch_count += 1
-        copies = 2 if self.faults.strikes(self.faults.duplicates) else 1
-        delivery, *_ = await asyncio.gather(*(self.deliver(task) for _ in range(copies)))
+        fields = tasks_v2.Task.pb(task)
+        fields.dispatch_count += 1
+        if self.faults.strikes(self.faults.duplicates):
+            delivery, _ = await asyncio.gather(self.deliver(task), self.deliver(task))
+        else:
+            delivery = await self.deliver(task)
         succeeded = 200 <= delivery.status < 300
         code = StatusCode.OK if succeeded else _CODES.get(delivery.status, StatusCode.UNKNOWN)
-        task.response_count += 1
-        task.last_attempt = tasks_v2.Attempt(response_status={"code": code.value[0]})
+        fields.response_count += 1
+        fields.last_attempt.response_status.code = code.value[0]
 
-        if succeeded or task.dispatch_count >= self.wiring.max_attempts:
+        if succeeded or fields.dispatch_count >= self.wiring.max_attempts:
             self._log(task, code, retry_in=None)
-            self.remove(task.name)
+            self.remove(fields.name)
             if not succeeded:
                 self.on_dead_letter(delivery)
         else:
-            wait = self.wiring.backoff(task.dispatch_count)
+            wait = self.wiring.backoff(fields.dispatch_count)
             self._log(task, code, retry_in=wait)
-            self._run_in(wait, task.name)
+            self._run_in(wait, fields.name)
 
     def _log(self, task: tasks_v2.Task, code: StatusCode, retry_in: float | None) -> None:
         _, _, _, location, _, queue_id, *_ = task.name.split("/")
