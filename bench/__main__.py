@@ -4,6 +4,7 @@ import inspect
 import os
 import platform
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 
 import uvloop
@@ -11,12 +12,10 @@ import uvloop
 from bench.stage import Stage
 from tools.postgres import running_postgres
 
+CAN_SHARE_THE_CORES = ("incidents", "freshness", "sigkill", "sync_now")  # simulated, or mostly idle
 BENCHMARKS = (
-    "incidents",
-    "freshness",
-    "sigkill",
+    *CAN_SHARE_THE_CORES,
     "backlog",
-    "sync_now",
     "deliveries",
     "sweep",
     "large_fleet",
@@ -24,15 +23,25 @@ BENCHMARKS = (
     "commands",
 )
 
-if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
+
+def measure(name: str, stage: Stage) -> str:
+    benchmark = import_module(f"bench.{name}")
+    table = benchmark.measure(stage)
+    # One in simulated time is a plain function, as it brings its own event loop.
+    headings, *rows = uvloop.run(table) if inspect.iscoroutine(table) else table
+    lines = (f"| {' | '.join(row)} |" for row in (headings, ["---"] * len(headings), *rows))
+    return "\n".join(["", str(benchmark.__doc__), "", *lines])
+
+
+names = sys.argv[1:] or BENCHMARKS
+if unknown := set(names) - set(BENCHMARKS):
     sys.exit(f"There is no benchmark {unknown.pop()}. Choose from: {' '.join(BENCHMARKS)}")
 print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
 with running_postgres() as postgres:
-    for name in sys.argv[1:] or BENCHMARKS:
-        benchmark = import_module(f"bench.{name}")
-        table = benchmark.measure(Stage(postgres))
-        # One in simulated time is a plain function, as it brings its own event loop.
-        headings, *rows = uvloop.run(table) if inspect.iscoroutine(table) else table
-        print(f"\n{benchmark.__doc__}\n")
-        for row in (headings, ["---"] * len(headings), *rows):
-            print(f"| {' | '.join(row)} |", flush=True)
+    together = [name for name in names if name in CAN_SHARE_THE_CORES]
+    with ThreadPoolExecutor() as threads:
+        for table in threads.map(lambda name: measure(name, Stage(postgres)), together):
+            print(table, flush=True)
+    for name in names:
+        if name not in together:
+            print(measure(name, Stage(postgres)), flush=True)

@@ -1,9 +1,9 @@
-"""A backlog on three real processes, against nine perfect slots. The median of three seeds."""
+"""A backlog on three real instances, against nine perfect slots. The median of three seeds."""
 
 import asyncio
 import heapq
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from statistics import median
 from time import perf_counter
 
@@ -13,7 +13,7 @@ from site_sync_local.wiring import Wiring
 from tools.simulation.fleet import long_tailed
 
 SLOTS = 9
-ROUTINGS = {"A worker": 3, "A shared service": None}
+WORKER, SHARED = Wiring(worker_concurrency=3), Wiring()
 
 
 def _long_tailed(seed: int) -> list[float]:
@@ -26,31 +26,27 @@ def _short(seed: int) -> list[float]:
 
 
 async def measure(stage: Stage) -> Rows:
-    # Runs go side by side as far as two cores allow, or this would take half an hour by itself.
-    mixed = await _side_by_side(stage, _long_tailed, SEEDS, speed=25)
-    short = [(await _side_by_side(stage, _short, [seed], speed=1))[0] for seed in SEEDS]
-    backlogs = {
-        "500 long-tailed syncs, at 25 times real speed": mixed,
-        "Three real minutes of 0.2 s syncs": short,
-    }
-    return [["Backlog", *ROUTINGS]] + [
-        [name, *(f"{median(routing):.3f}" for routing in zip(*seeds, strict=True))]
-        for name, seeds in backlogs.items()
+    mixed = [await _long_tailed_runs(stage, wiring) for wiring in (WORKER, SHARED)]
+    worker = median(await _short_runs(stage, WORKER, SEEDS))
+    # A third run would take the benchmarks past half an hour. The median cannot be over this.
+    shared = max(await _short_runs(stage, SHARED, SEEDS[:2]))
+    return [
+        ["Backlog", "A worker", "A shared service"],
+        ["500 long-tailed syncs, at 25 times real speed", *(f"{median(r):.3f}" for r in mixed)],
+        ["Three real minutes of 0.2 s syncs", f"{worker:.3f}", f"at most {shared:.3f}"],
     ]
 
 
-async def _side_by_side(
-    stage: Stage, draw: Callable[[int], list[float]], seeds: Sequence[int], speed: float
-) -> list[list[float]]:
-    """For each seed, the ratio of each routing."""
-    all_are_up = asyncio.Barrier(len(seeds) * len(ROUTINGS))
+async def _long_tailed_runs(stage: Stage, wiring: Wiring) -> list[float]:
+    """Side by side, as they leave the cores mostly idle."""
+    all_are_up, faster = asyncio.Barrier(len(SEEDS)), wiring.scaled(25)
+    runs = (_ratio(Stage(stage.postgres), _long_tailed(n), faster, n, all_are_up) for n in SEEDS)
+    return await asyncio.gather(*runs)
 
-    async def both(seed: int) -> list[float]:
-        wirings = (Wiring(worker_concurrency=n).scaled(speed) for n in ROUTINGS.values())
-        runs = (_ratio(Stage(stage.postgres), draw(seed), w, seed, all_are_up) for w in wirings)
-        return await asyncio.gather(*runs)
 
-    return await asyncio.gather(*map(both, seeds))
+async def _short_runs(stage: Stage, wiring: Wiring, seeds: Sequence[int]) -> list[float]:
+    """One at a time, or they would measure each other."""
+    return [await _ratio(stage, _short(seed), wiring, seed, asyncio.Barrier(1)) for seed in seeds]
 
 
 async def _ratio(
@@ -71,7 +67,10 @@ async def _ratio(
         last_sync_attempted_at=long_ago,
         last_synced_at=long_ago,
     )
-    async with stage.cloud("service", wiring, instances=3) as cloud:
+    has_a_worker = bool(wiring.worker_concurrency)
+    async with stage.cloud("service", wiring, instances=4 if has_a_worker else 3) as cloud:
+        if has_a_worker:
+            cloud.front.sweeps_go_to = cloud.front.instances.pop()
         cloud.faults.dice.seed(seed)
         cloud.front.transport = Sockets()
         await all_are_up.wait()

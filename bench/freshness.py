@@ -8,7 +8,8 @@ from sqlalchemy.ext.asyncio import AsyncSession
 
 from bench.stage import SEED, Rows, Stage
 from site_sync.settings import DAY, MINUTE
-from tools.simulation.fleet import Fleet, healthy, long_tailed, simulate
+from site_sync_local.wiring import Wiring
+from tools.simulation.fleet import Fleet, healthy, long_tailed
 from tools.simulation.instances import Instance, Site
 
 SITES, DAYS, BLIPS = 300, 4, 0.05
@@ -16,7 +17,8 @@ LATE_AFTER = DAY + 5 * MINUTE
 
 
 def measure(stage: Stage) -> Rows:
-    return simulate(stage.postgres.create_database(), _story, SEED)
+    (rows,) = stage.simulate([(_story, SEED, Wiring())])
+    return rows
 
 
 def _fails(site: int, day: int, attempt: int) -> bool:

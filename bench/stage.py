@@ -6,6 +6,7 @@ from asyncio.subprocess import PIPE
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from multiprocessing import get_context
 from time import perf_counter
 from typing import Any, TypeVar
@@ -52,8 +53,9 @@ class Stage:
         )
 
     def simulate(self, stories: Iterable[tuple[Story[T], int, Wiring]]) -> list[T]:
-        """Each story with its seed and wiring, on a core and a database of its own."""
-        with ProcessPoolExecutor(mp_context=get_context("spawn")) as cores:
+        """Each story with its seed and wiring, in a process and a database of its own."""
+        # They give way to whatever is measured in real time.
+        with ProcessPoolExecutor(None, get_context("spawn"), partial(os.nice, 19)) as cores:
             told = [
                 cores.submit(simulate, self.postgres.create_database(), story, seed, wiring)
                 for story, seed, wiring in stories

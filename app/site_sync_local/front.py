@@ -16,6 +16,7 @@ class Front:
     def __init__(self, wiring: Wiring, keys: Keys, faults: Faults) -> None:
         self.wiring, self.keys, self.faults = wiring, keys, faults
         self.instances: list[str] = []  # base URLs; each serves both the service and the worker
+        self.sweeps_go_to: str | None = None  # a process apart, as the service is beside a worker
         self._load: Counter[str] = Counter()
         # A transport, not a client: no proxy, no redirect, and so no way off loopback.
         self.transport: httpx.AsyncBaseTransport = httpx.AsyncHTTPTransport(
@@ -45,12 +46,12 @@ class Front:
         if self.faults.no_room and self.faults.strikes(self.faults.no_room):
             return httpx.Response(429)
 
-        instance = self._choose()
+        is_sweep = url == self.wiring.job_uri
+        instance = self.sweeps_go_to if is_sweep and self.sweeps_go_to else self._choose()
         token = {"Authorization": f"Bearer {self.keys.token(account, audience)}"}
         target = instance + url.removeprefix(service)
         request = httpx.Request(method, target, headers={**(headers or {}), **token}, content=body)
         # The timeout in `env` is that of the service that runs syncs.
-        is_sweep = url == self.wiring.job_uri
         timeout = None if is_sweep else float(self.wiring.setting("request_timeout_seconds"))
         self._load[instance] += 1
         try:
