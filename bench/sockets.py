@@ -2,11 +2,13 @@
 
 import asyncio
 import re
+import time
 from collections import defaultdict
 
 import httpx
 
 Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+REUSED_WITHIN_SECONDS = 2  # after five, the server may be closing it just then
 
 
 async def post(connection: Connection, path: str, token: str, body: bytes) -> tuple[int, bytes]:
@@ -22,13 +24,15 @@ class Sockets(httpx.AsyncBaseTransport):
     """For the stand-in's front end, in a run with no retries."""
 
     def __init__(self) -> None:
-        self._idle: dict[int | None, list[Connection]] = defaultdict(list)
+        self._idle: dict[int | None, list[tuple[float, Connection]]] = defaultdict(list)
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         url, idle = request.url, self._idle[request.url.port]
-        idle[:] = [(reader, writer) for reader, writer in idle if not reader.at_eof()]
-        connection = idle.pop() if idle else await asyncio.open_connection(url.host, url.port)
+        if idle and idle[-1][0] > time.monotonic() - REUSED_WITHIN_SECONDS:
+            _, connection = idle.pop()
+        else:
+            connection = await asyncio.open_connection(url.host, url.port)
         token = request.headers["Authorization"]
         status, body = await post(connection, url.path, token, request.content)
-        idle.append(connection)
+        idle.append((time.monotonic(), connection))
         return httpx.Response(status, content=body)
