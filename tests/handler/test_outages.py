@@ -84,13 +84,19 @@ async def test_a_lost_database_connection_is_a_500_and_no_failure_of_the_site(ri
 @pytest.mark.usefixtures("proxied")
 @pytest.mark.parametrize(("after", "writes"), [(write, ["synced"]), (meets_it_at_commit, [])])
 async def test_a_connection_dropped_while_the_function_fetches_is_replaced(rig, after, writes):
-    answer = await halfway(rig, gate := Gate(after=after))
+    async def listen(session, site):
+        event.listen(session.sync_session, "after_commit", lambda _: heard.append("commit"))
+        event.listen(session.sync_session, "after_rollback", lambda _: heard.append("rollback"))
+
+    heard = []
+    answer = await halfway(rig, gate := Gate(listen, after))
     await rig.sql(
         "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity"
         " WHERE datname = current_database() AND pid <> pg_backend_pid()"
     )
     gate.opened.set()
     assert (await answer, gate.entered, await rig.writes()) == ("synced", ["a"], writes)
+    assert heard == ["commit"]
 
 
 async def test_writes_that_go_with_the_connection_during_the_outcome_are_no_success(rig):

@@ -97,12 +97,9 @@ class Attempt:
         result = await self._run_function(db, session)
 
         if result.outcome is Outcome.SYNCED:
-            has_writes = db.in_transaction()
             try:
                 return await self._commit_with_its_writes(session, fence, lease, result)
             except Exception as error:
-                if db.invalidated and not has_writes:
-                    return result, False  # the connection was dropped, but nothing is lost with it
                 result = self._result_of(error)
         if result.outcome is Outcome.FAILED and result.error is not None:
             fence.raise_our_fault(result.error)

@@ -74,9 +74,7 @@ class Fence:
             db.execute(_RESTORE_TENANCY, self._lease.tenancy)
 
     def before_begin(self, db: Connection) -> None:
-        if self._function.is_over and runner.current.get() is None:
-            return  # this transaction is ours, and the outcome's statement sets the limit
-        earlier = self._fault, self._recovered
+        earlier, was_used = (self._fault, self._recovered), self._was_used
         with self.our_statements():
             try:
                 db.execute(self._leases.limit_idling)
@@ -86,6 +84,7 @@ class Fence:
                 # The connection was dropped between transactions, so nothing is lost with it.
                 self._fault, self._recovered = earlier
                 db.execute(self._leases.limit_idling)  # on a new one
+        self._was_used = was_used  # that statement was ours
 
     def after_a_statement(self, _: Connection) -> None:
         self._recovered = self._was_used = True
