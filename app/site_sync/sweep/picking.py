@@ -20,6 +20,9 @@ from site_sync.store.schedule import NOW
 
 INTERVALS_OF_WORK = 1.5  # so that the slots stay busy until the next sweep, even a late one
 TASKS_A_SLOT = 3  # there is always room for these, however long a sync takes
+# How long a task first waits for a slot.
+PATIENCE_OF_A_MEAN_SYNC = 1 / 40
+MOST_PATIENCE_OF_THE_SLOT_WAIT = 1 / 10
 LEAST_PATIENCE_SECONDS = 0.005  # a new task takes longer than that
 
 
@@ -100,8 +103,8 @@ class Picker:
 
         One from `sync_now` does not, since that would put it at the back of the queue.
         """
-        longest = self.settings.slot_wait_seconds / 10
-        return max(min(mean / 40, longest), LEAST_PATIENCE_SECONDS)
+        longest = MOST_PATIENCE_OF_THE_SLOT_WAIT * self.settings.slot_wait_seconds
+        return max(min(PATIENCE_OF_A_MEAN_SYNC * mean, longest), LEAST_PATIENCE_SECONDS)
 
     def _fill(
         self, running: list[Any], waiting: list[Any], candidates: Sequence[Any], mean: float
