@@ -61,7 +61,9 @@ class Attempt:
         if result.outcome is Outcome.DEFERRED:
             return result
         async with self.database.transaction(self.settings.cleanup_seconds) as db:
-            return await self._record(db, lease, result)
+            recorded = await db.run_sync(self.outcomes.record, lease, result)
+            await self.hooks.on_outcome(db, self.claim.site_id, recorded)
+            return recorded
 
     def _lease_and_load(self, session: Session, lease_ends: float) -> Result | None:
         """Returns how the claim ends, if it ends without a run."""
@@ -93,12 +95,12 @@ class Attempt:
     ) -> tuple[Result, bool]:
         """The result, and whether it is recorded. Raises a fault of our database."""
         fence = Fence(self.leases, lease, self.runner)
-        await db.execution_options(site_sync_fence=fence)
+        fence.guard(db)
         result = await self._run_function(db, session)
 
         if result.outcome is Outcome.SYNCED:
             try:
-                return await self._commit_with_its_writes(session, fence, lease, result)
+                return await self._commit_with_its_writes(db, session, fence, lease, result)
             except Exception as error:
                 result = self._result_of(error)
         if result.outcome is Outcome.FAILED and result.error is not None:
@@ -106,14 +108,23 @@ class Attempt:
         return result, False
 
     async def _commit_with_its_writes(
-        self, session: AsyncSession, fence: Fence, lease: Lease, success: Result
+        self,
+        db: AsyncConnection,
+        session: AsyncSession,
+        fence: Fence,
+        lease: Lease,
+        success: Result,
     ) -> tuple[Result, bool]:
         """A success is recorded in the function's transaction, so both commit or neither does."""
+
+        def record(session: Session) -> Result | None:
+            fence.leave_the_tenant(session.connection())
+            return self.outcomes.record(session.connection(), lease, success)
+
         with fence.our_statements():
-            db = await session.connection()
-            await db.run_sync(fence.leave_the_tenant)
-            if (result := await self._record(db, lease, success)) is None:
+            if (result := await session.run_sync(record)) is None:
                 return success, False
+            await self.hooks.on_outcome(db, self.claim.site_id, result)
             # A function may delete its own site. After anyone else has, its writes must not stay.
             if result.outcome is Outcome.VANISHED and not await self.leases.site_exists(lease):
                 return result, False
@@ -145,13 +156,6 @@ class Attempt:
         if error is not None:
             return self._result_of(error)
         return Result(outcome=Outcome.SYNCED, seconds=runner.seconds, value=value)
-
-    async def _record(self, db: AsyncConnection, lease: Lease, result: Result) -> Result | None:
-        """Every outcome is written here. None if the lease is lost. The caller commits."""
-        recorded = await db.run_sync(self.outcomes.record, lease, result)
-        if recorded and recorded.outcome is not Outcome.VANISHED:
-            await self.hooks.on_outcome(db, self.claim.site_id, recorded)
-        return recorded
 
     async def _hang_up(self, db: AsyncConnection, session: AsyncSession) -> None:
         """Roll back what is open. The pool gets the connection back, unless it is still in use."""

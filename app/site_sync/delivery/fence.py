@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 from sqlalchemy import Connection, StaticPool, bindparam, event, func, select
 from sqlalchemy.engine import ExceptionContext
+from sqlalchemy.ext.asyncio import AsyncConnection
 from sqlalchemy.orm import Session
 
 from site_sync.delivery import runner
@@ -45,6 +46,11 @@ class Fence:
         self._fault: BaseException | None = None
         self._recovered = False  # the function caught that fault, and went on
         self._was_used = False  # by the app; a sync that finds nothing new may leave it alone
+
+    def guard(self, db: AsyncConnection) -> None:
+        """Have the listeners that `guarded` adds bring this connection's events here."""
+        assert db.sync_connection is not None
+        db.sync_connection.execution_options(site_sync_fence=self)
 
     def raise_our_fault(self, error: BaseException) -> None:
         """If a fault of our database is what ended the run, however the function wrapped it."""

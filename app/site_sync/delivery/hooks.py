@@ -11,7 +11,7 @@ from site_sync.delivery.fence import check_deferred_constraints
 from site_sync.delivery.runner import HURRIED_SECONDS, Runner
 from site_sync.exceptions import Explained, SiteBusy
 from site_sync.google.logs import Event, Log
-from site_sync.records import Run, SiteId
+from site_sync.records import Outcome, Run, SiteId
 from site_sync.store.dialects import epoch
 from site_sync.store.leases import Leases
 from site_sync.store.schedule import NOW
@@ -33,10 +33,10 @@ class Hooks:
         self._announcing_for = select(NOW - epoch(owed.c.stalled_at)).where(announcing)
         self._mark_announced = update(owed).where(announcing).values(announcing=False)
 
-    async def on_outcome(self, db: AsyncConnection, site_id: SiteId, run: Run) -> None:
-        """Run the hook in a savepoint of the transaction that records the outcome."""
+    async def on_outcome(self, db: AsyncConnection, site_id: SiteId, run: Run | None) -> None:
+        """Run the hook in a savepoint of the transaction that recorded the outcome, if one did."""
         hook = self.config.on_outcome
-        if hook is None:
+        if hook is None or run is None or run.outcome is Outcome.VANISHED:
             return
         runner = Runner(budget=ON_OUTCOME_SECONDS, grace=HURRIED_SECONDS)
 
