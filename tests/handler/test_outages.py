@@ -11,6 +11,7 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 from site_sync import SiteDisconnected, SyncError, SyncState
+from site_sync.delivery import fence
 from site_sync.sweep import sweeper
 from tests.support.proxy import Proxy
 from tests.support.rig import Gate, Write, both_drivers, hold_row, until, write
@@ -81,6 +82,13 @@ async def test_a_lost_database_connection_is_a_500_and_no_failure_of_the_site(ri
     assert await rig.deliver("a") == "synced"  # at once: the lease was released
 
 
+async def drop_every_connection(rig):
+    await rig.sql(
+        "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity"
+        " WHERE datname = current_database() AND pid <> pg_backend_pid()"
+    )
+
+
 @pytest.mark.usefixtures("proxied")
 @pytest.mark.parametrize(("after", "writes"), [(write, ["synced"]), (meets_it_at_commit, [])])
 async def test_a_connection_dropped_while_the_function_fetches_is_replaced(rig, after, writes):
@@ -90,13 +98,20 @@ async def test_a_connection_dropped_while_the_function_fetches_is_replaced(rig, 
 
     heard = []
     answer = await halfway(rig, gate := Gate(listen, after))
-    await rig.sql(
-        "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity"
-        " WHERE datname = current_database() AND pid <> pg_backend_pid()"
-    )
+    await drop_every_connection(rig)
+    await asyncio.sleep(0 if writes else fence.QUICK_SECONDS)
     gate.opened.set()
     assert (await answer, gate.entered, await rig.writes()) == ("synced", ["a"], writes)
     assert heard == ["commit"]
+
+
+@pytest.mark.usefixtures("proxied")
+async def test_a_quick_sync_that_loses_its_connection_is_retried(rig, monkeypatch):
+    monkeypatch.setattr(fence, "QUICK_SECONDS", 60)
+    answer = await halfway(rig, gate := Gate(after=meets_it_at_commit))
+    await drop_every_connection(rig)
+    gate.opened.set()
+    await assert_retried_without_blame(rig, answer)
 
 
 async def test_writes_that_go_with_the_connection_during_the_outcome_are_no_success(rig):

@@ -32,6 +32,7 @@ _PASSING_FAULTS = (
 _STATEMENT_TIMED_OUT = "57014"
 # asyncpg raises this if the server has said goodbye but not hung up. SQLAlchemy 2.0 misses it.
 ASYNCPG_GOODBYE = "InternalClientError"
+QUICK_SECONDS = 1  # too short for a proxy or a firewall to drop a connection as idle
 _RESTORE_TENANCY = select(*(func.set_config(name, bindparam(name), True) for name in TENANCY))
 
 
@@ -80,6 +81,10 @@ class Fence:
             db.execute(_RESTORE_TENANCY, self._lease.tenancy)
 
     def before_begin(self, db: Connection) -> None:
+        """Limit idling, which also finds a connection that was dropped during a fetch."""
+        is_the_outcomes = self._function.is_over and runner.current.get() is None
+        if is_the_outcomes and self._function.seconds < QUICK_SECONDS:
+            return  # the outcome's own statement sets the limit, which saves a round trip
         earlier, was_used = (self._fault, self._recovered), self._was_used
         with self.our_statements():
             try:

@@ -54,8 +54,8 @@ class Leases:
 
         # This has PostgreSQL end a transaction, and free its locks, if the attempt freezes.
         longest_idle = self.settings.budget_seconds + self.settings.cleanup_seconds
-        idling = database.timeouts(idle_in_transaction_session_timeout=longest_idle)
-        self.limit_idling = select(*idling)
+        self.idling = database.timeouts(idle_in_transaction_session_timeout=longest_idle)
+        self.limit_idling = select(*self.idling)
         self._limit_waiting = database.timeouts(lock_timeout=self._lock_wait)
 
         is_asked_for = sa.exists().where(self._requests.request.site_id == database.site_id)
@@ -72,7 +72,7 @@ class Leases:
             owed.on_request,
             returnable(is_asked_for).label("is_asked_for"),
             *(tenancy if database.is_postgres else []),
-            *idling,
+            *self.idling,
             *self._limit_waiting,  # for `load`, which reads the app's table
         )
         self._take = self._take_over.where(owed.lease_token.is_(None))

@@ -35,10 +35,12 @@ class Outcomes:
         self._stamp_a_success = self._stamp.values(
             last_synced_at=now_plus(0), last_sync_seconds=seconds, consecutive_sync_failures=0
         )
-        # Most deliveries end this way, and PostgreSQL can do both in one round trip.
+        # Most deliveries end this way, and PostgreSQL can do it all in one round trip.
         forgotten = self._forget.cte()
         stamped = self._stamp_a_success.where(select(forgotten).exists()).returning(database.key)
-        self._forget_and_stamp = select(forgotten.c.stalled_at, select(stamped.cte()).exists())
+        self._forget_and_stamp = select(
+            forgotten.c.stalled_at, select(stamped.cte()).exists(), *leases.idling
+        )
 
         # This may overwrite an inline sweep's time, so keep what that said about being overdue.
         owed_since = now_plus(least(schedule.owed_at, NOW) - NOW)
@@ -77,7 +79,7 @@ class Outcomes:
             closed = closed.stalled_at, db.execute(self._stamp_a_success, stamp).rowcount
         if closed is None:
             return None
-        stalled_at, site_is_there = closed
+        stalled_at, site_is_there, *_ = closed
         if not site_is_there:
             return Result(outcome=Outcome.VANISHED)
         return replace(result, recovered=True) if stalled_at else result
