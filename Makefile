@@ -8,6 +8,8 @@ PYTEST := $(BIN)/pytest --numprocesses 4 --dist loadgroup
 # Without cached bytecode, every command takes twice as long to start.
 unexport PYTHONDONTWRITEBYTECODE
 export GRPC_VERBOSITY ?= ERROR
+# These restart PostgreSQL during gRPC calls. As root that forks, and gRPC's handlers crash the child.
+long campaign: export GRPC_ENABLE_FORK_SUPPORT := 0
 
 .PHONY: setup demo test long campaign mutants bench lint tables picture lock clean
 
